@@ -10,4 +10,4 @@ mod random_graph;
 mod schedule;
 
 pub use evaluate::evaluate;
-pub use schedule::{schedule, schedule_in_blocks};
+pub use schedule::{Policy, schedule, schedule_by};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ritornello_ir::{Array, TensorType};
 
-use crate::device::{DeviceOpener, Place};
-use crate::execute::{Forecast, Report, Runner, Runtime, forecast};
+use crate::device::{Address, DeviceOpener, Place};
+use crate::execute::{Forecast, Report, Runner, Runtime, Shortcut, forecast};
 use crate::{Blob, Frame, Plan, Result, Tensor, Workspace, ensure, random};
 
 /// All that changes as a plan runs: blobs, kernel state and random counters. It reuses its memory once warm.
@@ -20,7 +20,7 @@ pub struct Instance {
 impl Instance {
     /// An instance that has the plan's initial blobs. `open` decides its streams and allocators.
     pub fn new(plan: Arc<Plan>, open: DeviceOpener) -> Result<Self> {
-        let (runtime, home) = (Runtime::new(open, !plan.trains()), plan.home());
+        let (runtime, home) = (Runtime::new(open, &plan), plan.home());
         let mut workspace = Workspace::default();
         let state = Array::vector(&[plan.options().seed as i64, 0]);
         workspace.set(random::STATE, Blob::Tensor(runtime.upload(home, &state)?));
@@ -79,6 +79,21 @@ impl Instance {
     /// Queues one run without waiting for a device, unless a shape depends on what it computes.
     pub fn enqueue(&mut self) -> Result<()> {
         self.runner.enqueue(&mut self.workspace, &self.runtime)
+    }
+
+    /// A way to repeat the last run with these blobs elsewhere, if it was one program and used no other tensor.
+    pub fn shortcut(&self, blobs: &[&str]) -> Option<Shortcut> {
+        self.runner.shortcut(blobs)
+    }
+
+    /// Queues the run that the shortcut was made for, with each of its blobs at an address. No blob is set.
+    ///
+    /// # Safety
+    /// There has been no other kind of run since. Each address is valid, on the device that ran, for the type that
+    /// its blob had. Those that are written overlap no other.
+    pub unsafe fn enqueue_by(&mut self, shortcut: &Shortcut, addresses: &[Address]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.runner.enqueue_by(shortcut, addresses) }
     }
 
     /// Waits for the queued work, and reports what its kernels found wrong.

@@ -36,7 +36,7 @@ impl Plan {
             }
         }
         let outline = Arc::new(Outline::new(Arc::new(checked), &keep));
-        Ok(Self { name: net.name().to_owned(), outline, settings, initial: Frame::new() })
+        Ok(Self { name: net.name().to_owned(), outline, settings, initial: Frame::default() })
     }
 
     /// Gives every instance these blobs to start with, such as the results of an init net. Instances share

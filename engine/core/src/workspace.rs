@@ -1,8 +1,9 @@
 //! Named blobs, in nested frames.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::{Error, Result, Tensor, bail, suggestion};
 

@@ -102,6 +102,11 @@ impl Device for Cpu {
         Ok(Box::new(kernel::Sequence::new(self, kernels)?))
     }
 
+    fn block_bytes(&self) -> Option<usize> {
+        // Small enough to stay in a cache from one kernel to the next.
+        Some(2 << 20)
+    }
+
     fn synchronize(&self) -> Result<()> {
         Ok(())
     }

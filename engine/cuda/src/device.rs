@@ -70,11 +70,6 @@ impl Cuda {
         self.stream.is_capturing()
     }
 
-    /// A caller's allocator may have other uses for memory between launches, or another stream at the next.
-    pub(crate) fn keeps_scratch(&self) -> bool {
-        matches!(self.memory, MemorySource::Own(_))
-    }
-
     pub(crate) fn context(&self) -> &'static Context {
         self.stream.context()
     }

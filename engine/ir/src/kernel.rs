@@ -35,7 +35,7 @@ pub struct Program {
 pub enum Buffer {
     /// The graph's input of that index.
     Input(usize),
-    /// The graph's output of that index.
+    /// In the graph's output of that index. Before the result, the memory may hold a second buffer.
     Output(usize),
     /// Values known when compiling.
     Literal(Array),

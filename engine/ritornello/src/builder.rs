@@ -124,7 +124,7 @@ impl ModelBuilder {
         let written: HashSet<&str> = blobs::written(&self.net.net).collect();
         let is_unread = |name: &&String| !plan.needs(name) && !written.contains(name.as_str());
         let mut unread: Vec<String> = self.inputs.keys().filter(is_unread).cloned().collect();
-        let mut weights = Frame::new();
+        let mut weights = Frame::default();
         for init in &self.inits {
             weights = self.run_init(init, weights).map_err(|error| init.locate(error))?;
             // The init net was fed those that it reads.

@@ -5,25 +5,25 @@ use std::collections::BTreeMap;
 use ritornello_ir::kernel::{Buffer, BufferIndex, Kernel, Program, Work};
 use ritornello_ir::{Result, TypeError};
 
-use super::blocks;
 use super::buffers::{Buffers, Slot};
 use super::merge::merge_maps;
 use super::source::without_repeats;
+use super::{Policy, blocks, lodge};
 
 const ALIGNMENT: usize = 256;
 /// A constant result up to this many elements is worth keeping, however cheap it is to make.
 const ALWAYS_KEPT: usize = 1 << 16;
 
 /// A program of these kernels, still without its messages.
-pub fn program(kernels: Vec<Kernel>, mut buffers: Buffers, block_bytes: Option<usize>) -> Result<Program> {
+pub fn program(kernels: Vec<Kernel>, mut buffers: Buffers, policy: Policy) -> Result<Program> {
     let mut program = Program::default();
-    let repeated = repeated(&kernels, &mut buffers.0);
+    let repeated = repeated(&kernels, &mut buffers.0, policy.sets_up);
     for (kernel, repeated) in kernels.into_iter().zip(repeated) {
         if repeated { &mut program.kernels } else { &mut program.setup }.push(kernel);
     }
     merge_maps(&mut program.setup);
     merge_maps(&mut program.kernels);
-    if let Some(block_bytes) = block_bytes {
+    if let Some(block_bytes) = policy.block_bytes {
         blocks::split(&mut program.kernels, &mut buffers, block_bytes);
     }
 
@@ -36,7 +36,9 @@ pub fn program(kernels: Vec<Kernel>, mut buffers: Buffers, block_bytes: Option<u
             slot.buffer = Buffer::Kept(arena.take(slot.bytes)?);
         }
     }
-    let timeline = || program.setup.iter().chain(&program.kernels).map(|kernel| touched(&kernel.work));
+    let works = || program.setup.iter().chain(&program.kernels).map(|kernel| &kernel.work);
+    lodge::in_outputs(works(), &mut slots);
+    let timeline = || works().map(touched);
     let mut uses_left = vec![0_usize; slots.len()];
     timeline().flatten().for_each(|buffer| uses_left[buffer] += 1);
     let mut offsets = vec![None; slots.len()];
@@ -67,13 +69,13 @@ fn touched(work: &Work) -> Vec<BufferIndex> {
 /// Which kernels must run every time. Marks what they write as varying.
 ///
 /// Writing a buffer that varies counts as much as reading one, so that no buffer is only partly kept.
-fn repeated(kernels: &[Kernel], slots: &mut [Slot]) -> Vec<bool> {
+fn repeated(kernels: &[Kernel], slots: &mut [Slot], sets_up: bool) -> Vec<bool> {
     let mut users = vec![Vec::new(); slots.len()];
     let mut pending = Vec::new();
     for (index, Kernel { work, .. }) in kernels.iter().enumerate() {
         let buffers = touched(work);
         buffers.iter().for_each(|&buffer| users[buffer].push(index));
-        if buffers.iter().any(|&buffer| slots[buffer].varies) || unfit_for_setup(work) {
+        if !sets_up || buffers.iter().any(|&buffer| slots[buffer].varies) || unfit_for_setup(work) {
             pending.push(index);
         }
     }

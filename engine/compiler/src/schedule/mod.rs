@@ -7,7 +7,7 @@
 //! 3. [`place`] walks back from the outputs and decides where each result is written.
 //! 4. [`emit`] writes the kernels, turning views into layouts.
 //! 5. [`memory`] moves constant work to the setup, has [`merge`] join small kernels and [`blocks`] split long
-//!    loops, and lays out the arena.
+//!    loops, and lays out the arena for the temporaries that [`lodge`] finds no output for.
 
 mod bias;
 mod blocks;
@@ -16,6 +16,7 @@ mod emit;
 mod formula;
 mod fuse;
 mod live;
+mod lodge;
 mod memory;
 mod merge;
 mod order;
@@ -31,20 +32,25 @@ use ritornello_ir::{Graph, Result, Value};
 /// A program that evaluates the graph's requirements and writes `outputs[i]`, contiguously, to
 /// `Buffer::Output(i)`. Inputs are contiguous, and no output overlaps an input or another output.
 pub fn schedule<'g>(graph: &'g Graph, outputs: &[Value<'g>]) -> Result<Program> {
-    schedule_in_blocks(graph, outputs, None)
+    schedule_by(Policy { block_bytes: None, sets_up: true }, graph, outputs)
 }
 
-/// As [`schedule`]. With `block_bytes`, long loops run in blocks of steps whose hoisted results take at least that.
-pub fn schedule_in_blocks<'g>(
-    graph: &'g Graph,
-    outputs: &[Value<'g>],
-    block_bytes: Option<usize>,
-) -> Result<Program> {
+/// The choices that depend on where a program runs.
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    /// If given, long loops run in blocks of steps whose hoisted results take at least this.
+    pub block_bytes: Option<usize>,
+    /// Whether work on constants goes to [`Program::setup`].
+    pub sets_up: bool,
+}
+
+/// As [`schedule`], with these choices.
+pub fn schedule_by<'g>(policy: Policy, graph: &'g Graph, outputs: &[Value<'g>]) -> Result<Program> {
     let mut live = live::Live::new(graph, outputs)?;
     bias::fold(&mut live);
     let tasks = order::sorted(&live, fuse::tasks(&live));
     let mut buffers = buffers::Buffers::default();
     let placements = place::placements(&live, &tasks, &mut buffers);
     let (kernels, messages) = emit::kernels(graph, &live, &tasks, &placements, &mut buffers);
-    Ok(Program { messages, ..memory::program(kernels, buffers, block_bytes)? })
+    Ok(Program { messages, ..memory::program(kernels, buffers, policy)? })
 }

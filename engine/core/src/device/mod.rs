@@ -43,6 +43,12 @@ pub trait Device: Any + Send + Sync {
     /// Prepares kernels that will run in this order.
     fn compile(&self, kernels: &[Kernel]) -> Result<Box<dyn Executable>>;
 
+    /// If long loops are best run in blocks of steps, the least that a block's hoisted results should take.
+    #[doc(hidden)]
+    fn block_bytes(&self) -> Option<usize> {
+        None
+    }
+
     /// Queues a kernel that an operator wrote in the device's own language, compiling it on first use.
     ///
     /// # Safety
@@ -62,12 +68,17 @@ pub trait Device: Any + Send + Sync {
 
 /// Compiled kernels, with whatever they keep between runs.
 pub trait Executable: Send {
+    /// The memory that the kernels share during a launch, and keep nothing in.
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+
     /// Queues the kernels. Once warm, this allocates nothing on the host.
     ///
     /// # Safety
-    /// `buffers[i]` is valid on the device for every view of buffer `i`, and what is written overlaps nothing
-    /// else in use.
-    unsafe fn launch(&mut self, buffers: &[Binding]) -> Result<()>;
+    /// `buffers[i]` is valid on the device for every view of buffer `i`, and `scratch` for
+    /// [`Self::scratch_bytes`]. What is written overlaps nothing else in use.
+    unsafe fn launch(&mut self, buffers: &[Binding], scratch: Address) -> Result<()>;
 
     /// Takes the first failed check since the last call. The device must have been synchronised.
     fn take_fault(&mut self) -> Option<Fault>;

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use ritornello_ir::kernel::{Buffer, Program};
+use ritornello_compiler::Policy;
+use ritornello_ir::kernel::{Buffer, BufferIndex, Program};
 use ritornello_ir::{Graph, Value};
 
 use super::Runtime;
-use crate::device::{Binding, Device, Executable, KernelReport, Memory, Place};
+use crate::device::{Address, Binding, Device, Executable, KernelReport, Memory, Place};
 use crate::tensor::fresh_stamp;
 use crate::{Error, Result, Tensor};
-
-/// Hoisted results smaller than this are not worth splitting further.
-const BLOCK_BYTES: usize = 2 << 20;
 
 /// A graph that is ready to launch.
 pub(super) struct Compiled {
     pub program: Program,
+    /// The program's arena, and after it the kernels' scratch.
+    pub arena_bytes: usize,
     device: Arc<dyn Device>,
     setup: Box<dyn Executable>,
     kernels: Box<dyn Executable>,
@@ -28,13 +28,15 @@ pub(super) struct Compiled {
 }
 
 impl Compiled {
-    pub fn new<'g>(graph: &'g Graph, outputs: &[Value<'g>], device: Arc<dyn Device>) -> Result<Self> {
-        // On a GPU, each block would be a launch that loads the weights on chip again.
-        let block_bytes = (device.place() == Place::Cpu).then_some(BLOCK_BYTES);
-        let program = ritornello_compiler::schedule_in_blocks(graph, outputs, block_bytes)?;
+    pub fn new<'g>(graph: &'g Graph, outputs: &[Value<'g>], place: Place, runtime: &Runtime) -> Result<Self> {
+        let device = runtime.device(place)?;
+        let policy = Policy { block_bytes: device.block_bytes(), sets_up: runtime.keeps_arenas };
+        let program = ritornello_compiler::schedule_by(policy, graph, outputs)?;
+        let (setup, kernels) = (device.compile(&program.setup)?, device.compile(&program.kernels)?);
         Ok(Self {
-            setup: device.compile(&program.setup)?,
-            kernels: device.compile(&program.kernels)?,
+            arena_bytes: program.arena_bytes + setup.scratch_bytes().max(kernels.scratch_bytes()),
+            setup,
+            kernels,
             arena: None,
             copies: vec![None; program.buffers.len()],
             bindings: vec![Binding::default(); program.buffers.len()],
@@ -59,24 +61,67 @@ impl Compiled {
         outputs: &[Tensor],
         runtime: &Runtime,
     ) -> Result<()> {
-        let (arena, is_new) = match self.arena.take() {
-            Some(arena) => (arena, false),
-            None => (self.device.allocate(self.program.arena_bytes.max(1))?, true),
-        };
         let place = self.place();
         for ((buffer, binding), copy) in
             self.program.buffers.iter().zip(&mut self.bindings).zip(&mut self.copies)
         {
-            *binding = match buffer {
+            match buffer {
                 Buffer::Input(index) => {
-                    let binding = stage(input(*index)?, place, copy, runtime)?;
-                    Binding { stamp: binding.stamp.filter(|_| runtime.keeps_packed_inputs), ..binding }
+                    *binding = stage(input(*index)?, place, copy, runtime)?;
+                    binding.stamp.take_if(|_| !runtime.keeps_packed_inputs);
                 }
                 Buffer::Output(index) => {
                     outputs[*index].touch();
-                    Binding { address: outputs[*index].address(), stamp: None }
+                    *binding = Binding { address: outputs[*index].address(), stamp: None };
                 }
-                _ if !is_new => continue,
+                _ => {}
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_as_bound() }
+    }
+
+    /// Queues the program, with each of these buffers at its address.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`]. The buffers are all the inputs and outputs, and lie on this device.
+    pub unsafe fn launch_at(
+        &mut self,
+        addresses: impl Iterator<Item = (BufferIndex, Address)>,
+    ) -> Result<()> {
+        addresses.for_each(|(buffer, address)| self.bindings[buffer] = Binding { address, stamp: None });
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_as_bound() }
+    }
+
+    /// # Safety
+    /// The bindings of the inputs and outputs are valid.
+    unsafe fn launch_as_bound(&mut self) -> Result<()> {
+        let (arena, is_new) = match self.arena.take() {
+            Some(arena) => (arena, false),
+            None => (self.new_arena()?, true),
+        };
+        let scratch = arena.address() + self.program.arena_bytes;
+        // SAFETY: the caller vouches for inputs and outputs, and the rest was sized from the program.
+        unsafe {
+            if is_new {
+                self.setup.launch(&self.bindings, scratch)?;
+            }
+            self.kernels.launch(&self.bindings, scratch)?;
+        }
+        self.arena = Some(arena);
+        self.unchecked = !self.program.messages.is_empty();
+        Ok(())
+    }
+
+    /// Allocates the arena and the literals, and binds their buffers.
+    fn new_arena(&mut self) -> Result<Memory> {
+        let arena = self.device.allocate(self.arena_bytes.max(1))?;
+        for ((buffer, binding), copy) in
+            self.program.buffers.iter().zip(&mut self.bindings).zip(&mut self.copies)
+        {
+            *binding = match buffer {
+                Buffer::Input(_) | Buffer::Output(_) => continue,
                 Buffer::Literal(array) => {
                     copy.insert((Tensor::from_array(&*self.device, array)?, Binding::default())).0.binding()
                 }
@@ -86,16 +131,7 @@ impl Compiled {
                 }
             };
         }
-        // SAFETY: the caller vouches for inputs and outputs, and the rest was sized from the program.
-        unsafe {
-            if is_new {
-                self.setup.launch(&self.bindings)?;
-            }
-            self.kernels.launch(&self.bindings)?;
-        }
-        self.arena = Some(arena);
-        self.unchecked = !self.program.messages.is_empty();
-        Ok(())
+        Ok(arena)
     }
 
     /// Reports a failed requirement of the last launch. If it had any, this waits for it.

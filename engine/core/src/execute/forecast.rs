@@ -116,11 +116,12 @@ impl Step<'_> {
         // Elementwise kernels keep next to nothing, and are not worth compiling to find that out.
         let mut kernels = program.kernels;
         kernels.retain(|kernel| !matches!(kernel.work, Work::Map(_)));
-        let reports = self.runtime.device(self.op.place())?.compile(&kernels)?.describe();
-        let kept: usize = reports.iter().map(|report| report.workspace_bytes).sum();
+        let executable = self.runtime.device(self.op.place())?.compile(&kernels)?;
+        let kept: usize = executable.describe().iter().map(|report| report.workspace_bytes).sum();
+        let workspace_bytes = program.arena_bytes + executable.scratch_bytes() + kept;
 
         let draws = self.op.any(&|op| op.schema().random) && self.tracer.has_loaded(random::STATE);
-        let mut needs = Needs { workspace_bytes: program.arena_bytes + kept, ..Needs::default() };
+        let mut needs = Needs { workspace_bytes, ..Needs::default() };
         if draws {
             needs.random_state_bytes = self.workspace.tensor(random::STATE)?.ty().bytes();
         }

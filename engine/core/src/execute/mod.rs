@@ -9,6 +9,7 @@ mod runner;
 mod runtime;
 mod scope;
 mod segment;
+mod shortcut;
 mod trace;
 
 pub(crate) use forecast::forecast;
@@ -18,3 +19,4 @@ pub(crate) use runner::Outline;
 pub use runner::Runner;
 pub use runtime::Runtime;
 pub use scope::{Routine, Scope};
+pub use shortcut::Shortcut;

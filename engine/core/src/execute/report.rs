@@ -74,7 +74,7 @@ impl Runner {
             match (&self.outline.methods[index][choice], slot.segments.first()) {
                 (Method::Lowering, Some(Segment { body: Ok(body), .. })) => {
                     let program = &body.compiled.program;
-                    report.scratch_bytes += program.arena_bytes;
+                    report.scratch_bytes += body.compiled.arena_bytes;
                     report.kernels.extend(program.kernels.iter().zip(body.compiled.describe()).map(
                         |(kernel, report)| KernelSummary {
                             operator: kernel.origin.to_string(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ritornello_ir::{Array, TensorType};
 
 use crate::device::{Device, DeviceOpener, Place};
-use crate::{Blob, Result, Tensor, Workspace, ensure};
+use crate::{Blob, Plan, Result, Tensor, Workspace, ensure};
 
 /// The devices that one instance has opened.
 pub struct Runtime {
@@ -14,11 +14,14 @@ pub struct Runtime {
     devices: RefCell<Vec<Arc<dyn Device>>>,
     /// Whether devices may keep packed copies of inputs. Training changes its weights at every run.
     pub(super) keeps_packed_inputs: bool,
+    /// Whether work on constants is worth doing ahead, since its results will last.
+    pub(super) keeps_arenas: bool,
 }
 
 impl Runtime {
-    pub(crate) fn new(open: DeviceOpener, keeps_packed_inputs: bool) -> Self {
-        Self { open, devices: RefCell::default(), keeps_packed_inputs }
+    pub(crate) fn new(open: DeviceOpener, plan: &Plan) -> Self {
+        let (keeps_packed_inputs, keeps_arenas) = (!plan.trains(), !plan.options().releases_every_run);
+        Self { open, devices: RefCell::default(), keeps_packed_inputs, keeps_arenas }
     }
 
     /// A device, opened if this is its first use.

@@ -79,7 +79,7 @@ impl Routine {
                 let output = formula(&graph, std::array::from_fn(input));
                 graph.take_error()?;
                 let output = output?;
-                let compiled = Compiled::new(&graph, &[output], scope.runtime.device(scope.place)?)?;
+                let compiled = Compiled::new(&graph, &[output], scope.place, scope.runtime)?;
                 Prepared { inputs: types().cloned().collect(), output: output.ty(), compiled }
             }
         };

@@ -15,7 +15,7 @@ use crate::{Blob, CheckedOp, Error, ErrorKind, Result, Tensor, Workspace};
 
 /// The outcome of tracing from one operator onward, which stands while its guards hold.
 pub(super) struct Segment {
-    guards: Vec<(String, Guard)>,
+    pub guards: Vec<(String, Guard)>,
     /// The error says why the first operator declined.
     pub body: std::result::Result<Body, Error>,
 }
@@ -24,18 +24,18 @@ pub(super) struct Body {
     /// How many operators it covers.
     pub length: usize,
     pub compiled: Compiled,
-    outputs: Vec<Destination>,
+    pub outputs: Vec<Destination>,
     /// Sizes that tracing already knows. They stay on the host, where later segments want them.
-    sizes: Vec<(String, Tensor)>,
+    pub sizes: Vec<(String, Tensor)>,
     /// The tensors being written, kept here so that a warm run allocates nothing.
     targets: Vec<Tensor>,
 }
 
-struct Destination {
-    name: String,
+pub(super) struct Destination {
+    pub name: String,
     ty: TensorType,
     /// Whether the segment also reads the blob, so that its old and new value must both exist.
-    is_read: bool,
+    pub is_read: bool,
     spare: Option<Tensor>,
 }
 
@@ -66,7 +66,7 @@ impl Segment {
                 };
                 Ok(Body {
                     length,
-                    compiled: Compiled::new(tracer.graph(), &values, runtime.device(ops[0].place())?)?,
+                    compiled: Compiled::new(tracer.graph(), &values, ops[0].place(), runtime)?,
                     sizes: sizes.into_iter().map(on_host).collect::<Result<_>>()?,
                     outputs: outputs.into_iter().map(destination).collect(),
                     targets: Vec::new(),

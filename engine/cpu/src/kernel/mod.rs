@@ -9,7 +9,7 @@ mod scan;
 use std::sync::Arc;
 
 use ritornello_core::Result;
-use ritornello_core::device::{Binding, Executable, KernelReport};
+use ritornello_core::device::{Address, Binding, Executable, KernelReport};
 use ritornello_ir::kernel::{Fault, Kernel, Work};
 
 use crate::Cpu;
@@ -52,7 +52,7 @@ fn compile(cpu: &Cpu, work: &Work) -> Result<Box<dyn Compiled>> {
 }
 
 impl Executable for Sequence {
-    unsafe fn launch(&mut self, buffers: &[Binding]) -> Result<()> {
+    unsafe fn launch(&mut self, buffers: &[Binding], _scratch: Address) -> Result<()> {
         for (origin, kernel) in &mut self.kernels {
             let _span = tracing::info_span!("kernel", operator = &**origin).entered();
             // SAFETY: passed on to the caller.

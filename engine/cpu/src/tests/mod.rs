@@ -121,7 +121,7 @@ impl Case {
 impl Loaded {
     fn run(&mut self) -> Result<Vec<Array>> {
         // SAFETY: each buffer has memory of its own, at the size that the program asks for.
-        unsafe { self.executable.launch(&self.bindings)? };
+        unsafe { self.executable.launch(&self.bindings, 0)? };
         let download = |(ty, memory): &(TensorType, Memory)| {
             let mut bytes = vec![0; ty.bytes()];
             // SAFETY: the memory was allocated for this type.

@@ -36,25 +36,13 @@ pub trait Prepared: Send {
         1
     }
 
-    /// Brings up to date what is kept between runs, such as weights packed from buffers with a stamp.
-    ///
-    /// It is called before the first kernel of every run, on the caller's thread and outside the program's
-    /// graph, so it is the place to allocate.
-    ///
-    /// # Safety
-    /// As for [`Self::enqueue`].
-    unsafe fn refresh(&mut self, _cuda: &Cuda, _frame: &Frame<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    /// Queues the work. It is replayed from a graph, so it may depend only on the buffers' addresses and on
-    /// which of them have a stamp.
+    /// Queues the work. It is replayed from a graph, so it may depend only on the frame's addresses.
     ///
     /// # Safety
     /// The frame's buffers are valid for the kernel's views, and its scratch for [`Self::scratch_bytes`].
     unsafe fn enqueue(&mut self, frame: &Frame<'_>) -> Result<()>;
 
-    /// How it runs. Scratch memory is added to the report's workspace by the caller.
+    /// How it runs.
     fn report(&self) -> KernelReport;
 }
 

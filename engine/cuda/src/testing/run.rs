@@ -15,6 +15,7 @@ pub struct Run {
     cuda: Cuda,
     pub executable: Box<dyn Executable>,
     pub bindings: Vec<Binding>,
+    pub scratch: Memory,
     outputs: Vec<(TensorType, Memory, usize)>,
     _memory: Vec<Memory>,
 }
@@ -51,16 +52,17 @@ impl Run {
             };
             bindings.push(Binding { address, stamp: None });
         }
+        let (mut setup, executable) = (cuda.compile(&program.setup)?, cuda.compile(&program.kernels)?);
+        let scratch = poisoned(cuda, setup.scratch_bytes().max(executable.scratch_bytes()))?;
         // SAFETY: every buffer has its memory.
-        unsafe { cuda.compile(&program.setup)?.launch(&bindings) }?;
-        let executable = cuda.compile(&program.kernels)?;
-        Ok(Self { cuda: cuda.clone(), executable, bindings, outputs, _memory: memory })
+        unsafe { setup.launch(&bindings, scratch.address()) }?;
+        Ok(Self { cuda: cuda.clone(), executable, bindings, scratch, outputs, _memory: memory })
     }
 
     /// Queues the program once.
     pub fn launch(&mut self) -> Result<()> {
         // SAFETY: every buffer has its memory.
-        unsafe { self.executable.launch(&self.bindings) }
+        unsafe { self.executable.launch(&self.bindings, self.scratch.address()) }
     }
 
     /// The outputs of a fresh run.

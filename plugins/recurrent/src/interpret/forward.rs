@@ -89,7 +89,7 @@ impl Forward {
         for link in &self.layout.links {
             link.check(scope.workspace.tensor(&link.external)?.ty(), extent)?;
         }
-        let (mut frame, mut kept) = (Frame::new(), Vec::new());
+        let (mut frame, mut kept) = (Frame::default(), Vec::new());
         for step in 0..extent.steps {
             scope.within(&mut frame, |scope| self.stepper.run(scope, step))?;
             if self.keeps_steps {

@@ -70,7 +70,7 @@ impl Stepper {
 
     /// The frame that all steps share, before any buffer is in it.
     pub fn shared_frame(&self, scope: &Scope<'_>) -> Result<Frame> {
-        let mut frame = Frame::new();
+        let mut frame = Frame::default();
         if self.is_random {
             let state = scope.runtime.bring(scope.workspace.tensor(random::STATE)?, Place::Cpu)?;
             frame.insert(random::STATE_AROUND_LOOP.into(), Blob::Tensor(state));

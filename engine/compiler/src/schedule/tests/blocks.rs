@@ -20,8 +20,11 @@ fn program(hoisted: Hoisted, reverse: bool) -> Result<(Program, usize)> {
     let [w, x, h] = [&[3, 3][..], &[STEPS, 2, 3], &[2, 3]].map(|shape| random.input(shape));
     let mut outputs = hoisted(x, &mut random)?;
     let [all, _, last, _] = two_state_scan(&[outputs.remove(0), h, w, x, h], reverse);
-    outputs.extend([all, last]);
-    Ok((checked(&mut random, &outputs)?, schedule(&graph, &outputs)?.arena_bytes))
+    outputs.push(last);
+    // With no long output for a temporary to lodge in.
+    let whole = schedule(&graph, &outputs)?.arena_bytes;
+    outputs.push(all);
+    Ok((checked(&mut random, &outputs)?, whole))
 }
 
 fn scans(program: &Program) -> usize {

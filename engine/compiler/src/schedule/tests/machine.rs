@@ -39,12 +39,16 @@ impl<'a> Machine<'a> {
             self.launch(&kernel.work)?;
         }
         let fetch = |(index, ty): (usize, &TensorType)| {
-            let buffer = buffers.iter().position(|buffer| matches!(*buffer, Buffer::Output(i) if i == index));
             let whole = |buffer| View { buffer, dtype: ty.dtype, layout: Layout::contiguous(&ty.shape) };
-            let elements = buffer.map_or(Vec::new(), |buffer| self.load(&whole(buffer)));
+            let elements = self.output(index).map_or(Vec::new(), |buffer| self.load(&whole(buffer)));
             Array::from_scalars(ty.dtype, &ty.shape, elements.into_iter()).unwrap()
         };
         Ok(outputs.iter().enumerate().map(fetch).collect())
+    }
+
+    /// The buffer of a result, which comes before that of any lodger.
+    fn output(&self, index: usize) -> Option<usize> {
+        self.program.buffers.iter().position(|buffer| matches!(*buffer, Buffer::Output(i) if i == index))
     }
 
     fn feed(&mut self, inputs: &[Array]) {
@@ -70,6 +74,7 @@ impl<'a> Machine<'a> {
                 );
                 bytes.map(|byte| (None, start + byte)).collect()
             }
+            Buffer::Output(index) => bytes.map(|byte| (self.output(index), byte)).collect(),
             _ => bytes.map(|byte| (Some(view.buffer), byte)).collect(),
         }
     }

@@ -7,11 +7,11 @@ use ritornello_ir::{Array, DType, Graph, Result, TensorType, Value};
 
 use self::machine::Machine;
 use crate::random_graph::{RandomGraph, two_state_scan};
-use crate::{evaluate, schedule, schedule_in_blocks};
+use crate::{Policy, evaluate, schedule, schedule_by};
 
 /// Schedules the outputs and holds two runs, on different inputs, to `evaluate`.
 fn checked<'g>(random: &mut RandomGraph<'g>, outputs: &[Value<'g>]) -> Result<Program> {
-    let program = schedule_in_blocks(outputs[0].graph(), outputs, Some(1))?;
+    let program = schedule_by(Policy { block_bytes: Some(1), sets_up: true }, outputs[0].graph(), outputs)?;
     let types: Vec<TensorType> = outputs.iter().map(|output| output.ty()).collect();
     let mut inputs = random.inputs.clone();
     let mut machine = Machine::new(&program, &inputs);
@@ -100,6 +100,8 @@ fn constant_work_runs_once_unless_it_only_expands() -> Result<()> {
     let [w, x] = [[3, 3], [2, 3]].map(|shape| random.input(&shape));
     let program = checked(&mut random, &[x.matmul(w.tanh())?, w.exp()])?;
     assert_eq!((kinds(&program.setup), kinds(&program.kernels)), (vec!["map"], vec!["product", "map"]));
+    let at_once = schedule_by(Policy { block_bytes: None, sets_up: false }, &graph, &[x.matmul(w.tanh())?])?;
+    assert_eq!((at_once.setup.len(), kinds(&at_once.kernels)), (0, vec!["map", "product"]));
 
     let expanded = w.reshape(&[9, 1])?.broadcast_to(&[9, 100_000])?.tanh();
     assert!(
@@ -166,6 +168,19 @@ fn side_results_do_not_keep_a_whole_chain_in_memory() -> Result<()> {
         outputs.push(x.sum(&[0])?);
     }
     assert_eq!(checked(&mut random, &outputs)?.arena_bytes, 512);
+    Ok(())
+}
+
+#[test]
+fn a_temporary_lodges_in_an_output_that_is_written_later() -> Result<()> {
+    let graph = Graph::default();
+    let mut random = RandomGraph::new(&graph, 0);
+    let [w, x] = [[8, 8], [64, 8]].map(|shape| random.input(&shape));
+    let last = x.matmul(w)?.matmul(w)?.matmul(w)?;
+    assert_eq!(checked(&mut random, &[last])?.arena_bytes, last.ty().bytes());
+    // As large, but with no promise of the temporaries' alignment.
+    let narrow = last.cast(DType::Bool).reshape(&[512, 1])?.broadcast_to(&[512, 8])?;
+    assert_eq!(schedule(&graph, &[narrow])?.arena_bytes, 2 * last.ty().bytes());
     Ok(())
 }
 

@@ -129,7 +129,7 @@ fn a_program_joins_a_capture_of_its_callers() -> Result<()> {
                 Cuda::new(CudaOptions { stream: Some(stream.handle() as usize), ..CudaOptions::default() })?;
             let mut executable = guest.compile(&program.kernels)?;
             // SAFETY: the buffers are those of the same program.
-            (0..3).try_for_each(|_| unsafe { executable.launch(&run.bindings) })
+            (0..3).try_for_each(|_| unsafe { executable.launch(&run.bindings, run.scratch.address()) })
         })?;
         assert_eq!(run.fetch()?, want);
     }
