@@ -6,8 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use ritornello::{Error, ErrorKind, Result};
 use ritornello_core::Tensor;
-use ritornello_core::device::{Address, Allocator, Memory, Place};
-use ritornello_core::ir::TensorType;
+use ritornello_core::device::{Address, Allocator, Memory};
 
 use crate::exception;
 
@@ -23,7 +22,7 @@ impl Lender {
         Self { new_bytes, raised: Mutex::default() }
     }
 
-    pub fn lend<'py>(&self, py: Python<'py>, bytes: usize) -> PyResult<Loan<'py>> {
+    pub fn lend(&self, py: Python<'_>, bytes: usize) -> PyResult<Loan> {
         Loan::of(self.new_bytes.bind(py).call1((bytes,))?)
     }
 
@@ -39,40 +38,52 @@ impl Lender {
 
 impl Allocator for Lender {
     fn allocate(&self, bytes: usize) -> Result<Memory> {
-        Python::attach(|py| Ok(self.lend(py, bytes)?.memory_from(0))).map_err(|raised| {
+        Python::attach(|py| Ok(self.lend(py, bytes)?.into_memory())).map_err(|raised| {
             *self.raised() = Some(raised);
             Error::new(ErrorKind::OutOfMemory, format_args!("PyTorch cannot allocate {bytes} bytes"))
         })
     }
 }
 
-/// The memory of a contiguous `torch.Tensor`.
-pub struct Loan<'py> {
-    pub tensor: Bound<'py, PyAny>,
+/// The memory of a contiguous `torch.Tensor`, or the end of it.
+pub struct Loan {
+    tensor: Py<PyAny>,
     address: Address,
     bytes: usize,
 }
 
-impl<'py> Loan<'py> {
-    pub fn of(tensor: Bound<'py, PyAny>) -> PyResult<Self> {
+impl Loan {
+    pub fn of(tensor: Bound<'_, PyAny>) -> PyResult<Self> {
         let bytes = tensor.getattr(intern!(tensor.py(), "nbytes"))?.extract()?;
         let address = tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract()?;
         // Tensors such as PyTorch's symbolic zeros have a size but no memory.
         if address == 0 && bytes > 0 {
             return Err(exception(Error::invalid("expected a tensor that has memory of its own")));
         }
-        Ok(Self { tensor, address, bytes })
+        Ok(Self { tensor: tensor.unbind(), address, bytes })
     }
 
-    /// The elements that start `offset` bytes in, given the device that they are on.
-    pub fn part(&self, offset: usize, place: Place, ty: &TensorType) -> PyResult<Tensor> {
-        Tensor::borrowing(self.memory_from(offset), place, ty.clone()).map_err(exception)
+    pub fn address(&self) -> Address {
+        self.address
     }
 
-    fn memory_from(&self, offset: usize) -> Memory {
-        let owner = self.tensor.clone().unbind();
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// All but the first `offset` bytes.
+    pub fn after(&self, py: Python<'_>, offset: usize) -> Self {
+        let (address, bytes) = (self.address + offset, self.bytes.saturating_sub(offset));
+        Self { tensor: self.tensor.clone_ref(py), address, bytes }
+    }
+
+    pub fn into_tensor(self) -> Py<PyAny> {
+        self.tensor
+    }
+
+    pub fn into_memory(self) -> Memory {
         // SAFETY: the package passes only contiguous tensors, whose memory lasts as long as they do.
-        unsafe { Memory::new(self.address + offset, self.bytes.saturating_sub(offset), owner) }
+        unsafe { Memory::new(self.address, self.bytes, self.tensor) }
     }
 }
 

@@ -82,4 +82,11 @@ def in_place(m, x, h, c):
     return x, F.relu(total, inplace=True), h
 
 
-STEPS = [peephole, normalised, built_in, stabilised, per_head, spiking, decaying, reducing, in_place]
+def parted(m, x, h, c):
+    first, second, _, last = m.wide.weight.chunk(4)
+    h = torch.tanh(x @ first + h @ second.t() + c * last[1] + m.joined.weight.T[:WIDTH, -1])
+    c = c * m.vector[0] + h * m.heads.view(1, -1)[:, ::2] + last[2].exp() + m.vector.t().unsqueeze(0)
+    return h, h, c * first[0]
+
+
+STEPS = [peephole, normalised, built_in, stabilised, per_head, spiking, decaying, reducing, in_place, parted]

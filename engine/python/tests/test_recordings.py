@@ -45,6 +45,22 @@ def test_a_twin_and_a_new_closure_use_their_own_weights(assert_same):
         assert_same(run(scan, cell, scale), run(python_loop, cell, scale), [scale, *cell.parameters()])
 
 
+def test_pytorch_takes_parts_of_a_weight_only_where_it_needs_them():
+    xs, (h, _) = inputs()
+    weight, end = torch.randn(3, WIDTH), torch.tensor(1)
+
+    def cell(x, h):
+        return x * weight[0] + weight[1].exp() + weight[:end].sum(0), h
+
+    for size in [1, 2]:
+        end.fill_(size)
+        scan(cell, xs, h)
+        with torch.autograd.profiler.profile() as profile:
+            ys, _ = scan(cell, xs, h)
+        assert [event.name for event in profile.function_events].count("aten::select") == 1
+        assert_close(ys, cell(xs, h)[0])
+
+
 @dataclass
 class Settings:
     gain: float = 1.0

@@ -130,6 +130,7 @@ def test_values_that_are_unused_shared_or_constant(cell, device, assert_same):
         (lambda x, h: (x + torch.randn(WIDTH), h), "randn"),
         (lambda x, h: (x[:, :2].add_(1), h), "add"),
         (lambda x, h: (x.div(2, rounding_mode="floor"), h), "div"),
+        (lambda x, h: (x[:, : torch.tensor(2)], h), "getitem"),
         (lambda x, h: (x.max(1)[0], h), "max"),
         (lambda x, h: (torch.no_grad()(F.silu)(x), h), "silu"),
         (lambda x, h: (ReversedGradient.apply(x), h), "view(_as)?"),

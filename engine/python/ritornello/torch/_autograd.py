@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 from .._native import RANDOM_STATE, Error, Halves, Tape
 from ._loop import Loop
 from ._netdef import ENGINE_TYPES
+
+_requires_grad = attrgetter("requires_grad")
 
 
 class Program:
@@ -75,8 +78,8 @@ def _programs(loop: Loop) -> Callable[[int, tuple[bool, ...]], Program]:
 
 def prepare(loop: Loop, tensors: Sequence[Tensor]) -> tuple[Program, list[Tensor]]:
     """The program for a loop's sequences, states and weights, and its inputs."""
-    inputs = [tensor.contiguous() for tensor in tensors]
-    needs_gradient = tuple([tensor.requires_grad for tensor in inputs]) if torch.is_grad_enabled() else ()
+    inputs = list(map(Tensor.contiguous, tensors))
+    needs_gradient = tuple(map(_requires_grad, inputs)) if torch.is_grad_enabled() else ()
     if loop.is_random:
         # Drawn on the device, where a CUDA graph draws anew at each replay.
         inputs.append(torch.randint(2**62, (2,), device=loop.device))

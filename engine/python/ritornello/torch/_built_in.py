@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any
 
 import torch
@@ -13,12 +13,11 @@ from torch.nn.functional import linear
 from ._cells import CELLS
 from ._loop import Loop
 from ._record import autocast_type, check_arguments, record
+from ._state import layout
 
 Layout = tuple[Sequence[int], torch.dtype, torch.device]
 # A layer's mode, the widths of its states, and the weights of one direction.
 BuiltIn = tuple[str, tuple[int, ...], list[Tensor]]
-
-_LAYOUT = attrgetter("shape", "dtype", "device")
 
 
 def find_built_in(
@@ -26,7 +25,7 @@ def find_built_in(
 ) -> tuple[Loop, list[Tensor], None]:
     """As `recall`. States are `[1, B, width]`, and without them the loop starts from zeros."""
     (mode, widths, weights), xs = cell, sequences["x"]
-    layouts = (xs.shape[1:], xs.dtype, xs.device), tuple(map(_LAYOUT, states)), tuple(map(_LAYOUT, weights))
+    layouts = (xs.shape[1:], xs.dtype, xs.device), tuple(map(layout, states)), tuple(map(layout, weights))
     loop, order, needs_conversion = _recorded(mode, widths, "live" in sequences, autocast_type(xs), *layouts)
     inputs = [*sequences.values(), *states, *map(weights.__getitem__, order)]
     return loop, loop.converted(inputs) if needs_conversion else inputs, None
@@ -57,8 +56,8 @@ def _recorded(
     return replace(loop if states else loop.from_zeros(), leading=(1,)), order, needs_conversion
 
 
-def _stand_in(layout: Layout) -> Tensor:
-    shape, dtype, device = layout
+def _stand_in(like: Layout) -> Tensor:
+    shape, dtype, device = like
     return torch.empty(shape, dtype=dtype, device=device)
 
 

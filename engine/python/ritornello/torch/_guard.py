@@ -28,6 +28,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ._state import layout
+
 Read = Callable[[Any], Any]
 
 _MOST_READS = 2000
@@ -52,7 +54,6 @@ _MEMBERS = "_parameters", "_buffers", "_modules"
 _HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 _BOOKKEEPING = vars(nn.Module()).keys() - {"training"}
 _GLOBAL_HOOKS = [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
-_LAYOUT = attrgetter("shape", "dtype", "device")
 
 
 class Opaque(Exception):
@@ -174,7 +175,7 @@ class _Walk:
 
     def _tensor(self, at: int) -> None:
         self.tensors.append(at)
-        self._pin(at, _LAYOUT)
+        self._pin(at, layout)
         if named := self.names.intersection(vars(self.values[at])):
             self._items(self._read(at, vars), sorted(named))
 

@@ -62,13 +62,18 @@ class _Scanned(nn.RNNBase):
                 xs = dropout(xs, self.dropout, self.training)
             outputs = []
             for direction in range(directions):
-                cell = self.mode, widths, [getattr(self, name) for name in self._all_weights[len(last)]]
+                cell = self.mode, widths, self._weights(len(last))
                 start = starts[len(last)] if starts else ()
                 ys, end = sweep(find_built_in, cell, xs, start, lengths, None, direction == 1)
                 outputs.append(ys)
                 last.append(end)
             xs = torch.cat(outputs, -1) if self.bidirectional else ys
         return xs, list(end if len(last) == 1 else map(torch.cat, zip(*last)))
+
+    def _weights(self, index: int) -> list[Any]:
+        # Only a weight that something computes needs the slow way, through `Module.__getattr__`.
+        own = self._parameters
+        return [own[name] if name in own else getattr(self, name) for name in self._all_weights[index]]
 
     def _state_widths(self) -> tuple[int, ...]:
         return (self.proj_size or self.hidden_size, self.hidden_size) if self.mode == "LSTM" else (self.hidden_size,)

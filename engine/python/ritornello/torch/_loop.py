@@ -113,14 +113,17 @@ def trace(
     for name, value in carried.items():
         row = step.emit("Reshape", value, shape=port(name, value).row)
         step.operators.append(Operator("Copy", [row.name], [f"{name}_next"]))
-    operators, read = _needed(step.operators, {f"{name}_next" for name in carried})
-    weights = {name: weight for name, weight in step.weights.items() if name in read}
+    repeated = [op for index, op in enumerate(step.operators) if index not in step.ahead]
+    operators, read = _needed(repeated, {f"{name}_next" for name in carried})
+    outer, used = _needed([step.operators[index] for index in sorted(step.ahead)], read)
+    weights = {name: weight for name, weight in step.weights.items() if name in used}
     for weight in weights.values():
         # PyTorch lets a number in a tensor on the host meet tensors anywhere.
         if weight.device != step.device and not (weight.is_cpu and weight.dim() == 0):
             raise Error(f"the cell reads a tensor on {weight.device}, but xs is on {step.device}")
 
-    outer = [_recurrence(operators, list(sequences), list(carried), list(weights), source)]
+    constant = [name for name in [*weights, *(name for op in outer for name in op.outputs)] if name in read]
+    outer.append(_recurrence(operators, list(sequences), list(carried), constant, source))
     if source == "y":
         outer.insert(0, _first_zeros(port("y", y)))
     loop = Loop(

@@ -1,24 +1,21 @@
 """Getting a loop's weights from the tensors that a cell sees, without running the cell."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._guard import Opaque
-from ._step import Step
+from ._state import layout
+from ._step import Call, Step
 from ._tracer import leaves
 
+# Makes a value again, from the tensors that the cell sees and then those that earlier calls gave.
+Maker = Callable[[list[Tensor]], Any]
+
 _PLAIN = type(None) | type(...) | int | float | str | range | torch.dtype | torch.device | torch.memory_format
-
-
-@dataclass(frozen=True)
-class _Slot:
-    """Stands for a tensor, by its place among those that the cell sees and then those that calls give."""
-
-    index: int
 
 
 class Recipe:
@@ -27,51 +24,56 @@ class Recipe:
     def __init__(self, step: Step, seen: Sequence[Tensor], weights: Sequence[Tensor]) -> None:
         if step.unrepeatable:
             raise Opaque(step.unrepeatable)
-        slots = {id(tensor): _Slot(index) for index, tensor in enumerate(seen)}
-        count = len(seen)
+        known = list(seen)
+        places = {id(tensor): index for index, tensor in enumerate(known)}
 
-        def slot(value: object) -> Any:
-            if id(value) in slots:
-                return slots[id(value)]
+        def maker(value: object) -> Maker:
+            if id(value) in places:
+                return itemgetter(places[id(value)])
             # A call takes a placeholder only for its layout.
             if isinstance(value, _PLAIN) or step.is_traced(value):
-                return value
-            raise Opaque(f"it uses a `{type(value).__qualname__}` that cannot be found again")
+                return lambda _: value
+            return _container(value, maker)
 
         self._calls = []
-        for call in step.calls:
-            arguments = {"args": _mapped(slot, call.args), "kwargs": _mapped(slot, call.kwargs)}
-            self._calls.append(replace(call, **arguments, result=_layouts(call.result)))
-            for tensor in leaves(call.result):
-                slots[id(tensor)] = _Slot(count)
-                count += 1
-        self._weights = [slot(weight).index for weight in weights]
+        for call in _needed(step.calls, weights):
+            results = list(leaves(call.result))
+            arguments = maker(call.args), maker(call.kwargs) if call.kwargs else None
+            self._calls.append((call.function, *arguments, list(map(layout, results))))
+            places.update({id(tensor): index for index, tensor in enumerate(results, len(known))})
+            known += results
+        self._weights: Maker = maker(list(weights))
 
     def weights(self, seen: list[Tensor]) -> list[Tensor] | None:
         """`None` if a call now gives another shape or type. This adds to `seen`."""
-
-        def tensor(value: object) -> object:
-            return seen[value.index] if isinstance(value, _Slot) else value
-
-        for call in self._calls:
-            result = call.function(*_mapped(tensor, call.args), **_mapped(tensor, call.kwargs))
-            if _layouts(result) != call.result:
+        for function, args, kwargs, layouts in self._calls:
+            result = function(*args(seen), **kwargs(seen)) if kwargs else function(*args(seen))
+            results = [result] if isinstance(result, Tensor) else list(leaves(result))
+            if list(map(layout, results)) != layouts:
                 return None
-            seen.extend(leaves(result))
-        return [seen[index] for index in self._weights]
+            seen += results
+        weights: list[Tensor] = self._weights(seen)
+        return weights
 
 
-def _layouts(result: object) -> list[object]:
-    return [(tensor.shape, tensor.dtype, tensor.device) for tensor in leaves(result)]
+def _needed(calls: Sequence[Call], weights: Sequence[Tensor]) -> list[Call]:
+    """Any call but a view may give a shape that the cell's Python looked at, so it stays."""
+    kept, read = [], set(map(id, weights))
+    for call in reversed(calls):
+        if not call.is_in_net or read.intersection(map(id, leaves(call.result))):
+            kept.append(call)
+            read.update(map(id, leaves([call.args, call.kwargs])))
+    return kept[::-1]
 
 
-def _mapped(change: Callable[[object], object], value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple([_mapped(change, part) for part in value])
-    if isinstance(value, list):
-        return [_mapped(change, part) for part in value]
+def _container(value: object, maker: Callable[[object], Maker]) -> Maker:
+    if isinstance(value, tuple | list):
+        kind, parts = tuple if isinstance(value, tuple) else list, list(map(maker, value))
+        return lambda tensors: kind([part(tensors) for part in parts])
     if isinstance(value, dict):
-        return {name: _mapped(change, part) for name, part in value.items()}
+        named = {name: maker(part) for name, part in value.items()}
+        return lambda tensors: {name: part(tensors) for name, part in named.items()}
     if isinstance(value, slice):
-        return slice(*_mapped(change, (value.start, value.stop, value.step)))
-    return change(value)
+        bounds = maker((value.start, value.stop, value.step))
+        return lambda tensors: slice(*bounds(tensors))
+    raise Opaque(f"it uses a `{type(value).__qualname__}` that cannot be found again")

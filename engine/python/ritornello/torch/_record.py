@@ -15,6 +15,9 @@ from ._step import Step
 
 def autocast_type(xs: Tensor) -> torch.dtype | None:
     """The type that autocast wants a loop over `xs` in, if it is on."""
+    # This asks the same of all devices, in a fraction of the time.
+    if not torch._C._is_any_autocast_enabled():
+        return None
     kind = "cuda" if xs.is_cuda else "cpu"
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) and xs.dtype != torch.float64 else None
 

@@ -160,6 +160,8 @@ def _permute(step: Step, _: Tensor, input: Tensor, *axes: Any, dims: Sequence[in
 
 @rule("transpose t T")
 def _transpose(step: Step, _: Tensor, input: Tensor, dim0: int = 0, dim1: int = -1) -> Blob:
+    if input.dim() < 2:
+        return step.blob(input)
     axes = list(range(input.dim()))
     axes[dim0], axes[dim1] = axes[dim1], axes[dim0]
     return step.emit("Transpose", step.blob(input), axes=axes)
@@ -182,6 +184,9 @@ def _index(step: Step, result: Tensor, input: Tensor, index: Any) -> Any:
     parts = [part for part in (index if isinstance(index, tuple) else [index]) if part is not None]
     if not all(part is ... or type(part) in (int, slice) for part in parts):
         raise Unsupported("with an index that is not a number or a slice")
+    bounds = [bound for part in parts if isinstance(part, slice) for bound in (part.start, part.stop, part.step)]
+    if any(isinstance(bound, Tensor) for bound in bounds):
+        raise Unsupported("with a tensor for a bound")
     starts, ends, axis = [0] * input.dim(), list(input.shape), 0
     for part in parts:
         if part is ...:

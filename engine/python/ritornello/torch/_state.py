@@ -1,9 +1,13 @@
 """A state, which is a tensor or a tuple of them."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from torch import Tensor
+
+# All that a recording knows of a tensor.
+layout = attrgetter("shape", "dtype", "device")
 
 
 def parts(state: Any) -> Sequence[Tensor]:

@@ -1,6 +1,6 @@
 """A step net, as it is recorded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,8 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any
+    # Whether the net does it too, so that it need be repeated only for another call.
+    is_in_net: bool
 
 
 class Step:
@@ -48,12 +50,21 @@ class Step:
         self.unrepeatable: str | None = None
         self.operators: list[Operator] = []
         self.weights: dict[str, Tensor] = {}
+        # The operators that read only weights, by their index.
+        self.ahead: set[int] = set()
         # Both are keyed by identity, and hold their tensors so that no identity is used twice.
         self._traced: dict[int, tuple[Tensor, Blob]] = {}
         self._captured: dict[int, tuple[Tensor, Blob]] = {}
 
     def bind(self, tensor: Tensor, blob: Blob) -> None:
         self._traced[id(tensor)] = tensor, blob
+
+    def derive(self, tensors: Sequence[Tensor], emit: Callable[[], Sequence[Blob]]) -> None:
+        """Has the net make these tensors before its loop, so that they do not become weights."""
+        first = len(self.operators)
+        for tensor, blob in zip(tensors, emit(), strict=True):
+            self._captured[id(tensor)] = tensor, blob
+        self.ahead.update(range(first, len(self.operators)))
 
     def is_traced(self, value: object) -> bool:
         """Whether a value changes from step to step."""

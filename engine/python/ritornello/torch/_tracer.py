@@ -1,7 +1,8 @@
 """Records the PyTorch operations of one step.
 
 Only what depends on the input or the state is recorded. PyTorch itself computes and differentiates the rest, such as a
-function of a weight, and the loop gets the result as a weight.
+function of a weight, and the loop gets the result as a weight. Only parts and transposes of weights are left to the net,
+where they cost a call nothing.
 """
 
 import inspect
@@ -26,6 +27,7 @@ _LAYOUT_ONLY = {
     *("shape", "size", "dim", "ndim", "numel", "len", "dtype", "device", "is_cuda", "is_floating_point"),
     *("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"),
 }
+_VIEWS = {"getitem", "chunk", "split", "t", "T", "transpose", "permute", "view", "reshape", "squeeze", "unsqueeze"}
 _AUGMENTED = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div"}
 _LIBRARIES = Path(torch.__file__).parent, Path(__file__).parent
 
@@ -60,7 +62,7 @@ class _Tracer(TorchFunctionMode):
         if func is Tensor.where:
             func, args = torch.where, (args[1], args[0], *args[2:])
         in_place = bool(kwargs.get("inplace")) or name in _AUGMENTED or spelling in (f"{name}_", "__setitem__")
-        varies = any(map(self.step.is_traced, leaves([args, list(kwargs.values())])))
+        varies = any(map(self.step.is_traced, leaves([args, kwargs])))
         self.is_busy = True
         try:
             if in_place and (not self.step.is_traced(args[0]) or self.step.shares_memory(args[0])):
@@ -82,27 +84,45 @@ class _Tracer(TorchFunctionMode):
         if torch.is_grad_enabled() != self.needs_gradients:
             self.step.unrepeatable = f"it calls `{name}` in another gradient mode"
         elif "out" not in kwargs and all(isinstance(part, Tensor) for part in leaves(result)):
-            self.step.calls.append(Call(func, args, kwargs, result))
+            self.step.calls.append(Call(func, args, kwargs, result, self._derive(name, args, kwargs, result)))
         elif name not in _LAYOUT_ONLY:
             self.step.unrepeatable = f"it calls `{name}`"
         return result
 
-    def _record(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _derive(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> bool:
+        """Leaves a view of a weight to the net, if the net can make it."""
+        if name not in _VIEWS or not args or any(isinstance(part, Tensor) for part in leaves([args[1:], kwargs])):
+            return False
+        step, whole, parts = self.step, args[0], list(leaves(result))
+        is_plain = all((t.dtype, t.device) == (step.dtype, step.device) and t.numel() for t in [whole, *parts])
+        if not is_plain or result is whole:
+            return False
+        try:
+            step.derive(parts, lambda: list(leaves(self._rule(name, args, kwargs)(result))))
+        except Unsupported:
+            return False
+        return True
+
+    def _rule(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[Any], Any]:
+        """From the result of a call to its blobs."""
         if name not in RULES or (name == "T" and args[0].dim() > 2):
             raise Unsupported
-        if self.needs_gradients and not torch.is_grad_enabled():
-            raise Unsupported("under no_grad or in a custom autograd.Function; `detach` stops a gradient")
         try:
             inspect.signature(RULES[name]).bind(self.step, None, *args, **kwargs)
         except TypeError as mismatch:
             raise Unsupported(f"with these arguments ({mismatch})") from None
+        return lambda result: RULES[name](self.step, result, *args, **kwargs)
+
+    def _record(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        rule = self._rule(name, args, kwargs)
+        if self.needs_gradients and not torch.is_grad_enabled():
+            raise Unsupported("under no_grad or in a custom autograd.Function; `detach` stops a gradient")
         # The values mean nothing, so they leave no mark on autograd or on the random state.
         with torch.no_grad():
             result = (_dropout_without_drawing if name == "dropout" else func)(*args, **kwargs)
         if name == "dropout" and result is args[0] and not self.step.is_traced(result):
             return result
-        blobs = RULES[name](self.step, result, *args, **kwargs)
-        for tensor, blob in zip(leaves(result), leaves(blobs), strict=True):
+        for tensor, blob in zip(leaves(result), leaves(rule(result)), strict=True):
             if tensor.dtype not in (*self.step.floats, torch.bool):
                 raise Unsupported(f"with a result of {tensor.dtype} in a loop over {self.step.dtype}")
             self.step.bind(tensor, blob)
@@ -141,6 +161,10 @@ def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple):
         for part in value:
             yield from leaves(part)
+    elif isinstance(value, dict):
+        yield from leaves(list(value.values()))
+    elif isinstance(value, slice):
+        yield from (value.start, value.stop, value.step)
     else:
         yield value
 

@@ -1,15 +1,18 @@
 //! One net that runs on PyTorch's memory and streams.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ritornello::explain::Explanation;
 use ritornello::proto::NetDef;
 use ritornello::{Options, Result};
 use ritornello_core::device::{Allocator, Device, Place};
+use ritornello_core::execute::Shortcut;
 use ritornello_core::net::Keep;
 use ritornello_core::{Frame, Instance, Plan, ensure};
 use ritornello_cpu::{Cpu, CpuOptions};
 use ritornello_cuda::{Cuda, CudaOptions};
+
+use super::port::Argument;
 
 /// Between runs a fused net holds no memory on a GPU. So each run may be on any stream, and a graph that
 /// captures one refers only to memory that PyTorch keeps for the graph.
@@ -18,14 +21,25 @@ pub struct Half {
     allocator: Arc<dyn Allocator>,
     gpu: Option<Cuda>,
     /// Made by the first run, whose stream it needs.
-    instance: Option<Instance>,
+    instance: Option<Box<Instance>>,
+    last: Option<Last>,
     /// The stream of the memory that an interpreted loop keeps.
     tied_to: Option<usize>,
 }
 
+/// The instance's last run, if it can be repeated without binding any blob by name.
+struct Last {
+    shortcut: Shortcut,
+    ports: usize,
+    given: Weak<Frame>,
+    /// Only sizes, which follow from the types.
+    written: Arc<Frame>,
+}
+
 impl Half {
     pub fn new(net: &NetDef, kept: Vec<String>, place: Place, allocator: Arc<dyn Allocator>) -> Result<Self> {
-        let options = ritornello_core::Options { device: Some(place), ..Default::default() };
+        let options =
+            ritornello_core::Options { device: Some(place), releases_every_run: true, ..Default::default() };
         let plan = Plan::new(net, Options::default().registry()?, options, &Keep::Only(kept))?;
         let gpu = match place {
             Place::Cuda(index) => {
@@ -34,26 +48,56 @@ impl Half {
             }
             _ => None,
         };
-        Ok(Self { plan: Arc::new(plan), allocator, gpu, instance: None, tied_to: None })
+        Ok(Self { plan: Arc::new(plan), allocator, gpu, instance: None, last: None, tied_to: None })
     }
 
-    /// Queues a run on these blobs alone, and returns them with those that it wrote.
-    pub fn run(&mut self, stream: usize, blobs: Frame) -> Result<Frame> {
+    /// Queues a run on the arguments and the `given` blobs alone, and returns the other blobs that it wrote.
+    ///
+    /// The ports are the same in every run, but that more may follow them. Arguments are taken only if needed,
+    /// since the caller drops them faster, with the GIL.
+    pub fn run(
+        &mut self,
+        stream: usize,
+        arguments: &mut Vec<Argument<'_>>,
+        given: &Arc<Frame>,
+    ) -> Result<Arc<Frame>> {
         self.move_to(stream)?;
-        let instance = match self.instance.take() {
-            Some(instance) => instance,
-            None => self.new_instance()?,
+        // A kernel that fails half way may still hold memory, so only a good run puts these back.
+        let (instance, last) = (self.instance.take(), self.last.take());
+        self.tied_to = None;
+        let mut instance = instance.map_or_else(|| self.new_instance().map(Box::new), Ok)?;
+        let is_alike =
+            |last: &Last| last.ports == arguments.len() && last.given.as_ptr() == Arc::as_ptr(given);
+        let written = if let Some(last) = last.filter(is_alike) {
+            let addresses: Vec<_> = arguments.iter().map(|argument| argument.loan.address()).collect();
+            // SAFETY: the ports are those of the last run, and each argument fits its port.
+            unsafe { instance.enqueue_by(&last.shortcut, &addresses) }?;
+            self.last.insert(last).written.clone()
+        } else {
+            self.run_by_name(&mut instance, arguments, given)?
         };
-        let instance = self.instance.insert(instance);
-        *instance.workspace_mut().innermost() = blobs;
-        let queued = instance.enqueue();
-        let blobs = std::mem::take(instance.workspace_mut().innermost());
         self.tied_to = (!instance.release()).then_some(stream);
-        if queued.is_err() {
-            // A kernel that failed half way may still hold memory.
-            (self.instance, self.tied_to) = (None, None);
-        }
-        queued.map(|()| blobs)
+        self.instance = Some(instance);
+        Ok(written)
+    }
+
+    fn run_by_name(
+        &mut self,
+        instance: &mut Instance,
+        arguments: &mut Vec<Argument<'_>>,
+        given: &Arc<Frame>,
+    ) -> Result<Arc<Frame>> {
+        let ports: Vec<&str> = arguments.iter().map(|argument| &*argument.port.name).collect();
+        let bound = arguments.drain(..).map(|argument| argument.into_blob(self.plan.home()));
+        let blobs = given.iter().map(|(name, blob)| Ok((name.clone(), blob.clone()))).chain(bound);
+        *instance.workspace_mut().innermost() = blobs.collect::<Result<_>>()?;
+        instance.enqueue()?;
+        let mut written = std::mem::take(instance.workspace_mut().innermost());
+        written.retain(|name, _| !ports.contains(&&**name) && !given.contains_key(name));
+        let (written, given) = (Arc::new(written), Arc::downgrade(given));
+        let last = |shortcut| Last { shortcut, ports: ports.len(), given, written: written.clone() };
+        self.last = instance.shortcut(&ports).map(last);
+        Ok(written)
     }
 
     /// Describes the last run.

@@ -1,6 +1,7 @@
 //! A net and its gradient as two nets, so that any number of forward runs can wait for their backward runs.
 
 mod half;
+mod port;
 mod tape;
 
 use std::collections::BTreeSet;
@@ -9,33 +10,27 @@ use std::sync::{Arc, Mutex, OnceLock};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use ritornello::proto::NetDef;
-use ritornello::{DType, Error, Gradients, Result};
-use ritornello_core::device::Place;
-use ritornello_core::ir::TensorType;
-use ritornello_core::{Blob, Frame, Tensor};
+use ritornello::{Error, Gradients, Result};
+use ritornello_core::Frame;
 use ritornello_schemas::text;
 
 use self::half::Half;
+use self::port::{Access, Argument, Declaration, Port};
 use self::tape::Parcel;
 pub use self::tape::Tape;
 use crate::lender::{Lender, Loan};
 use crate::{device_named, locked, released};
 
-/// A blob's name, the name of its element type, and its shape.
-type Declaration = (String, String, Vec<usize>);
-/// Blobs that cross as a list of `torch.Tensor`s.
-type Ports = Vec<(String, TensorType)>;
 type Tensors<'py> = Vec<Bound<'py, PyAny>>;
 
 /// Runs read and write the caller's tensors where they lie, and wait for nothing.
 #[pyclass(frozen)]
 pub struct Halves {
-    place: Place,
     lender: Arc<Lender>,
-    inputs: Ports,
-    outputs: Ports,
-    arriving: Ports,
-    gradients: Ports,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    arriving: Vec<Port>,
+    gradients: Vec<Port>,
     /// The inputs that `backward` writes a gradient for.
     #[pyo3(get)]
     reached: Vec<usize>,
@@ -43,6 +38,8 @@ pub struct Halves {
     backward: Mutex<Half>,
     /// Known once the forward net has run.
     parcel: OnceLock<Parcel>,
+    /// What a forward run is given besides its arguments.
+    nothing: Arc<Frame>,
 }
 
 #[pymethods]
@@ -61,8 +58,8 @@ impl Halves {
         let lender = Arc::new(Lender::new(new_bytes));
         released(py, || {
             let (place, inputs, outputs) = (device_named(device)?, ports(inputs)?, ports(outputs)?);
-            let arriving: Ports =
-                outputs.iter().map(|(name, ty)| (format!("d_{name}"), ty.clone())).collect();
+            let arriving: Vec<Port> =
+                outputs.iter().map(|port| port.renamed(format!("d_{}", port.name))).collect();
             let mut forward = text::parse(net).map_err(Error::invalid)?;
             let mut backward = NetDef::new("backward", []);
             if !wanted.is_empty() {
@@ -72,9 +69,9 @@ impl Halves {
                 backward.op = ops.split_off(forward.op.len());
                 forward.op = ops;
             }
-            let (reached, gradients): (Vec<_>, Ports) = (inputs.iter().enumerate())
-                .map(|(index, (name, ty))| (index, (format!("{name}_grad"), ty.clone())))
-                .filter(|(index, (gradient, _))| wanted.contains(index) && writes(&backward, gradient))
+            let (reached, gradients): (Vec<_>, Vec<Port>) = (inputs.iter().enumerate())
+                .map(|(index, port)| (index, port.renamed(format!("{}_grad", port.name))))
+                .filter(|(index, gradient)| wanted.contains(index) && writes(&backward, &gradient.name))
                 .unzip();
             let read = backward.op.iter().flat_map(|op| op.input.clone());
             let kept: BTreeSet<_> =
@@ -82,7 +79,6 @@ impl Halves {
             Ok(Self {
                 forward: Half::new(&forward, Vec::from_iter(kept), place, lender.clone())?.into(),
                 backward: Half::new(&backward, names(&gradients).collect(), place, lender.clone())?.into(),
-                place,
                 lender,
                 inputs,
                 outputs,
@@ -90,6 +86,7 @@ impl Halves {
                 gradients,
                 reached,
                 parcel: OnceLock::new(),
+                nothing: Arc::default(),
             })
         })
     }
@@ -101,27 +98,30 @@ impl Halves {
         stream: usize,
         inputs: Tensors<'py>,
         outputs: Tensors<'py>,
-    ) -> PyResult<(Tape, Option<Bound<'py, PyAny>>)> {
-        let run = |mut blobs: Frame| {
-            self.bind(&mut blobs, &self.inputs, &inputs, Blob::Tensor)?;
-            self.bind(&mut blobs, &self.outputs, &outputs, Blob::Link)?;
-            let mut blobs = self.run(py, &self.forward, stream, blobs)?;
-            self.inputs.iter().chain(&self.outputs).for_each(|(name, _)| drop(blobs.remove(name)));
-            PyResult::Ok(blobs)
+    ) -> PyResult<(Tape, Option<Py<PyAny>>)> {
+        let bind = |inputs, outputs| {
+            let mut arguments = Vec::with_capacity(self.inputs.len() + self.outputs.len());
+            Argument::add_each(&mut arguments, &self.inputs, Access::Read, inputs)?;
+            Argument::add_each(&mut arguments, &self.outputs, Access::Write, outputs).map(|()| arguments)
         };
-        if self.reached.is_empty() {
-            return run(Frame::new()).map(|_| (Tape(Frame::new()), None));
-        }
-        let parcel = match self.parcel.get() {
-            Some(parcel) => parcel,
+        if !self.reached.is_empty() && self.parcel.get().is_none() {
             // Even the first call saves a parcel, since checkpointing expects all calls to save alike.
-            None => run(Frame::new()).map(|blobs| self.parcel.get_or_init(|| Parcel::like(&blobs)))?,
-        };
-        let (saved, mut blobs) = (self.lender.lend(py, parcel.bytes())?, Frame::new());
-        parcel.unpack(&saved, self.place, Blob::Link, &mut blobs)?;
-        let mut blobs = run(blobs)?;
-        parcel.names().for_each(|name| drop(blobs.remove(name)));
-        Ok((Tape(blobs), Some(saved.tensor)))
+            let arguments = bind(inputs.clone(), outputs.clone())?;
+            let written = self.run(py, &self.forward, stream, arguments, &self.nothing)?;
+            self.parcel.get_or_init(|| Parcel::like(&written));
+        }
+        let mut arguments = bind(inputs, outputs)?;
+        let mut saved = None;
+        if let Some(parcel) = self.parcel.get() {
+            parcel.unpack(
+                py,
+                saved.insert(self.lender.lend(py, parcel.bytes())?),
+                Access::Write,
+                &mut arguments,
+            )?;
+        }
+        let written = self.run(py, &self.forward, stream, arguments, &self.nothing)?;
+        Ok((Tape(written), saved.map(Loan::into_tensor)))
     }
 
     /// Fills `gradients`, given one that arrives at each output.
@@ -134,14 +134,14 @@ impl Halves {
         arriving: Tensors<'py>,
         gradients: Tensors<'py>,
     ) -> PyResult<()> {
-        let (py, mut blobs) = (saved.py(), tape.0.clone());
+        let (py, mut arguments) = (saved.py(), Vec::new());
         let parcel =
             self.parcel.get().ok_or_else(|| PyValueError::new_err("expected a forward run first"))?;
-        parcel.unpack(&Loan::of(saved)?, self.place, Blob::Tensor, &mut blobs)?;
-        self.bind(&mut blobs, &self.inputs, &inputs, Blob::Tensor)?;
-        self.bind(&mut blobs, &self.arriving, &arriving, Blob::Tensor)?;
-        self.bind(&mut blobs, &self.gradients, &gradients, Blob::Link)?;
-        self.run(py, &self.backward, stream, blobs).map(drop)
+        parcel.unpack(py, &Loan::of(saved)?, Access::Read, &mut arguments)?;
+        Argument::add_each(&mut arguments, &self.inputs, Access::Read, inputs)?;
+        Argument::add_each(&mut arguments, &self.arriving, Access::Read, arriving)?;
+        Argument::add_each(&mut arguments, &self.gradients, Access::Write, gradients)?;
+        self.run(py, &self.backward, stream, arguments, &tape.0).map(drop)
     }
 
     fn explain(&self, py: Python<'_>) -> PyResult<String> {
@@ -150,43 +150,25 @@ impl Halves {
 }
 
 impl Halves {
-    fn bind(
+    fn run(
         &self,
-        blobs: &mut Frame,
-        ports: &Ports,
-        all: &Tensors<'_>,
-        blob: fn(Tensor) -> Blob,
-    ) -> PyResult<()> {
-        if all.len() != ports.len() {
-            return Err(PyValueError::new_err(format!(
-                "expected {} tensors, but got {}",
-                ports.len(),
-                all.len()
-            )));
-        }
-        for ((name, ty), tensor) in ports.iter().zip(all) {
-            blobs.insert(name.clone(), blob(Loan::of(tensor.clone())?.part(0, self.place, ty)?));
-        }
-        Ok(())
-    }
-
-    fn run(&self, py: Python<'_>, half: &Mutex<Half>, stream: usize, blobs: Frame) -> PyResult<Frame> {
-        locked(py, half, |half| half.run(stream, blobs)).map_err(|error| self.lender.blame(error))
+        py: Python<'_>,
+        half: &Mutex<Half>,
+        stream: usize,
+        mut arguments: Vec<Argument<'_>>,
+        given: &Arc<Frame>,
+    ) -> PyResult<Arc<Frame>> {
+        let written = locked(py, half, |half| half.run(stream, &mut arguments, given));
+        written.map_err(|error| self.lender.blame(error))
     }
 }
 
-fn ports(declarations: Vec<Declaration>) -> Result<Ports> {
-    let port = |(name, dtype, shape): Declaration| {
-        let known = DType::ALL.into_iter().find(|known| known.name() == dtype);
-        let dtype =
-            known.ok_or_else(|| Error::invalid(format_args!("{name:?}: there is no type {dtype}")))?;
-        Ok((name, TensorType::checked(dtype, &shape)?))
-    };
-    declarations.into_iter().map(port).collect()
+fn ports(declarations: Vec<Declaration>) -> Result<Vec<Port>> {
+    declarations.into_iter().map(Port::declared).collect()
 }
 
-fn names(ports: &Ports) -> impl Iterator<Item = String> {
-    ports.iter().map(|(name, _)| name.clone())
+fn names(ports: &[Port]) -> impl Iterator<Item = String> {
+    ports.iter().map(|port| port.name.clone())
 }
 
 fn writes(net: &NetDef, name: &String) -> bool {

@@ -1,10 +1,11 @@
 //! What a forward run leaves for its backward run.
 
-use pyo3::prelude::*;
-use ritornello_core::device::Place;
-use ritornello_core::ir::TensorType;
-use ritornello_core::{Blob, Frame, Tensor};
+use std::sync::Arc;
 
+use pyo3::prelude::*;
+use ritornello_core::{Blob, Frame};
+
+use super::port::{Access, Argument, Port};
 use crate::lender::{Loan, is_lent};
 
 /// As a GPU's allocator aligns, so that kernels take their widest loads.
@@ -12,13 +13,13 @@ const ALIGNMENT: usize = 256;
 
 /// The blobs that are in no [`Parcel`]: sizes on the host, or the steps of an interpreted loop.
 #[pyclass(frozen)]
-pub struct Tape(pub Frame);
+pub struct Tape(pub Arc<Frame>);
 
 /// Where a tape's tensors lie in one `torch.Tensor` of bytes. Autograd decides where and how long that is kept,
 /// and a tensor for each of them would cost more time than all the rest of a call.
 #[derive(Default)]
 pub struct Parcel {
-    parts: Vec<(String, TensorType, usize)>,
+    parts: Vec<(Port, usize)>,
     bytes: usize,
 }
 
@@ -30,7 +31,7 @@ impl Parcel {
             if let Blob::Tensor(tensor) = blob
                 && is_lent(tensor)
             {
-                parcel.parts.push((name.clone(), tensor.ty().clone(), parcel.bytes));
+                parcel.parts.push((Port { name: name.clone(), ty: tensor.ty().clone() }, parcel.bytes));
                 parcel.bytes += tensor.ty().bytes().next_multiple_of(ALIGNMENT);
             }
         }
@@ -41,21 +42,17 @@ impl Parcel {
         self.bytes
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.parts.iter().map(|(name, ..)| name)
-    }
-
-    /// Adds a blob for each part of `whole`.
-    pub fn unpack(
-        &self,
-        whole: &Loan<'_>,
-        place: Place,
-        blob: fn(Tensor) -> Blob,
-        blobs: &mut Frame,
+    /// Adds an argument for each part of `whole`.
+    pub fn unpack<'a>(
+        &'a self,
+        py: Python<'_>,
+        whole: &Loan,
+        access: Access,
+        arguments: &mut Vec<Argument<'a>>,
     ) -> PyResult<()> {
-        blobs.reserve(self.parts.len());
-        for (name, ty, offset) in &self.parts {
-            blobs.insert(name.clone(), blob(whole.part(*offset, place, ty)?));
+        arguments.reserve(self.parts.len());
+        for (port, offset) in &self.parts {
+            arguments.push(Argument::new(port, access, whole.after(py, *offset))?);
         }
         Ok(())
     }
