@@ -161,23 +161,33 @@ def peephole_step(gates: Tensor, c: Tensor, peep: Tensor) -> tuple[Tensor, Tenso
     return torch.sigmoid(o + peep[2] * c) * torch.tanh(c), c
 
 
-def compiled_peephole(shape: Shape) -> dict[str, float]:
-    """What a custom f16 cell gets from PyTorch: a compiled step, with the loop replayed from a graph."""
-    steps, batch, hidden = shape
-    torch.compiler.reset()
+def peephole_loop(start: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """The best that PyTorch offers a custom cell: a compiled step, after one product for all the inputs."""
     step = torch.compile(peephole_step, dynamic=False)
+    # With a gradient like every later `c`, so that the step is compiled once.
+    first_c = start.clone().requires_grad_()
+
+    def loop(from_xs: Tensor, weight: Tensor, peep: Tensor) -> Tensor:
+        h, c, ys = start, first_c, []
+        for from_x in from_xs.unbind():
+            h, c = step(torch.addmm(from_x, h, weight), c, peep)
+            ys.append(h)
+        return torch.stack(ys)
+
+    return loop
+
+
+def compiled_peephole(shape: Shape) -> dict[str, float]:
+    """The times of `peephole_loop` in f16, replayed from a graph."""
+    hidden = shape.hidden
+    torch.compiler.reset()
     sizes = [shape, (hidden, 4 * hidden), (hidden, 4 * hidden), (4 * hidden,), (3, hidden)]
     leaves = [(torch.randn(size, device="cuda") / hidden**0.5).half().requires_grad_() for size in sizes]
     x, w, r, bias, peep = leaves
-    dy = torch.randn_like(x)
+    dy, loop = torch.randn_like(x), peephole_loop(torch.zeros_like(x[0]))
 
     def forward() -> Tensor:
-        h = c = torch.zeros_like(x[0])
-        outputs = []
-        for from_x in torch.addmm(bias, x.flatten(0, 1), w).view(steps, batch, -1).unbind():
-            h, c = step(torch.addmm(from_x, h, r), c, peep)
-            outputs.append(h)
-        return torch.stack(outputs)
+        return loop(torch.addmm(bias, x.flatten(0, 1), w).unflatten(0, shape[:2]), r, peep)
 
     train = best_ms(lambda: torch.autograd.grad(forward(), leaves, dy))
     return {"infer": best_ms(torch.no_grad()(forward)), "train": train}

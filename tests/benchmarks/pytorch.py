@@ -8,23 +8,29 @@ import argparse
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
 from multiprocessing import get_context
 from typing import NamedTuple
 
 import ritornello.torch
 import torch
-from gpu import SHAPES
-from gpu_peers import Work, peephole_step
+from gpu import SHAPES, print_table
+from gpu_peers import Work, peephole_loop, peephole_step
 from layers import Shape, summary
 from torch import Tensor, nn
 
-Forward = Callable[[Tensor], Tensor]
-
 HALF = {"device": "cuda", "dtype": torch.float16}
-HEADER = ["Shape", "`nn.LSTM` / ours, ms", "Speed-up", "Peephole: compiled / ours, ms", "Speed-up"]
-HEADER += ["Difference", "First call, s", "Added to forward, µs", "Added to a step, µs"]
+HEADER = ["Layer", "Shape", "PyTorch / ours, ms", "Speed-up", "Difference", "First call, s"]
+HEADER += ["Added to a call, µs", "Added to a step, µs"]
+WARM_UP, RUNS = 20, 41
+
+
+class Layer(NamedTuple):
+    module: nn.Module
+    forward: Callable[[Tensor], Tensor]
 
 
 class Peephole(nn.Module):
@@ -39,71 +45,60 @@ class Peephole(nn.Module):
         h, c = peephole_step(self.from_x(x) + self.from_h(state[0]), state[1], self.peep)
         return h, (h, c)
 
-    def compiled_loop(self, start: Tensor) -> Forward:
-        """The best that PyTorch offers: one product for all inputs, and a compiled step."""
-        step = torch.compile(peephole_step, dynamic=False)
-        # With a gradient like every later `c`, so that the step is compiled once.
-        first_c = start.clone().requires_grad_()
-
-        def forward(xs: Tensor) -> Tensor:
-            h, c, ys, weight = start, first_c, [], self.from_h.weight.T
-            for from_x in self.from_x(xs).unbind():
-                h, c = step(torch.addmm(from_x, h, weight), c, self.peep)
-                ys.append(h)
-            return torch.stack(ys)
-
-        return forward
-
 
 class Row(NamedTuple):
-    lstm_ms: tuple[float, float]  # PyTorch's, then ours
-    peephole_ms: tuple[float, float]
+    """One layer at one shape."""
+
+    theirs_ms: float
+    ours_ms: float
     difference: float
     first_call_s: float
-    added_us: tuple[float, float]  # to the forward call, then to the whole step
+    added_to_call_us: float
+    added_to_step_us: float
 
 
-class LstmContest:
-    """Training steps of `nn.LSTM` and of ours at one shape, compiled and warm."""
+class Contest:
+    """Training steps of PyTorch's and of ours, compiled and warm."""
 
-    def __init__(self, shape: Shape) -> None:
-        theirs, ours = (home.LSTM(shape.hidden, shape.hidden, **HALF) for home in (nn, ritornello.torch))
-        ours.load_state_dict(theirs.state_dict())
-        xs, dy = batch(shape)
-        self.steps = training(lambda xs: theirs(xs)[0], theirs, xs, dy), training(lambda xs: ours(xs)[0], ours, xs, dy)
+    def __init__(self, shape: Shape, theirs: Layer, ours: Layer, replays_theirs: bool) -> None:
+        xs, dy = torch.randn(shape, **HALF, requires_grad=True), torch.randn(shape, **HALF)
+        their_step, our_step = training(theirs, xs, dy), training(ours, xs, dy)
         # What PyTorch loads for any first step is not ours.
-        self.steps[0]()
-        self.first_call_s = wall_ms(self.steps[1]) / 1e3
-        self.difference = difference(*self.steps)
-        self.with_graphs = [(work, replayed(work)) for work in (lambda: ours(xs), self.steps[1])]
+        their_step()
+        self.first_call_s = wall_ms(our_step) / 1e3
+        self.difference = difference(their_step, our_step)
+        self.steps = replayed(their_step) if replays_theirs else their_step, our_step
+        self.with_graphs = [(work, replayed(work)) for work in (partial(ours.forward, xs), our_step)]
 
-    def added_us(self) -> tuple[float, float]:
-        forward, step = ((called - replay) * 1e3 for called, replay in (race(*pair) for pair in self.with_graphs))
-        return forward, step
-
-
-class PeepholeContest:
-    """The same for a compiled peephole step in a graph, and for `scan`."""
-
-    def __init__(self, shape: Shape) -> None:
-        cell, start = Peephole(shape.hidden).to(**HALF), torch.zeros(shape[1:], **HALF)
-        xs, dy = batch(shape)
-        compiled = training(cell.compiled_loop(start), cell, xs, dy)
-        scanned = training(lambda xs: ritornello.torch.scan(cell, xs, (start, start))[0], cell, xs, dy)
-        self.difference = difference(compiled, scanned)
-        self.steps = replayed(compiled), scanned
+    def run(self) -> Row:
+        times = [race(*pair) for pair in self.with_graphs]
+        call, step = ((called - replay) * 1e3 for called, replay in times)
+        return Row(*race(*self.steps), self.difference, self.first_call_s, call, step)
 
 
-def batch(shape: Shape) -> tuple[Tensor, Tensor]:
-    """An input, and a gradient for the output."""
-    return torch.randn(shape, **HALF, requires_grad=True), torch.randn(shape, **HALF)
+def lstm(shape: Shape) -> Contest:
+    theirs, ours = (home.LSTM(shape.hidden, shape.hidden, **HALF) for home in (nn, ritornello.torch))
+    ours.load_state_dict(theirs.state_dict())
+    layers = Layer(theirs, lambda xs: theirs(xs)[0]), Layer(ours, lambda xs: ours(xs)[0])
+    return Contest(shape, *layers, replays_theirs=False)
 
 
-def training(forward: Forward, module: nn.Module, xs: Tensor, dy: Tensor) -> Callable[[], list[Tensor]]:
-    sources = [xs, *module.parameters()]
+def peephole(shape: Shape) -> Contest:
+    cell, start = Peephole(shape.hidden).to(**HALF), torch.zeros(shape[1:], **HALF)
+    loop = peephole_loop(start)
+    theirs = Layer(cell, lambda xs: loop(cell.from_x(xs), cell.from_h.weight.T, cell.peep))
+    ours = Layer(cell, lambda xs: ritornello.torch.scan(cell, xs, (start, start))[0])
+    return Contest(shape, theirs, ours, replays_theirs=True)
+
+
+CONTESTS = {"LSTM": lstm, "Peephole": peephole}
+
+
+def training(layer: Layer, xs: Tensor, dy: Tensor) -> Callable[[], list[Tensor]]:
+    sources = [xs, *layer.module.parameters()]
 
     def step() -> list[Tensor]:
-        ys = forward(xs)
+        ys = layer.forward(xs)
         return [ys.detach(), *torch.autograd.grad(ys, sources, dy)]
 
     return step
@@ -121,7 +116,7 @@ def race(first: Work, second: Work) -> tuple[float, float]:
     """The median time of each."""
 
     def median(work: Work) -> float:
-        return statistics.median([wall_ms(work) for _ in range(15)][4:])
+        return statistics.median([wall_ms(work) for _ in range(WARM_UP + RUNS)][WARM_UP:])
 
     return median(first), median(second)
 
@@ -141,40 +136,31 @@ def difference(theirs: Callable[[], list[Tensor]], ours: Callable[[], list[Tenso
     return float(torch.stack([(a.float() - b.float()).norm() / a.float().norm() for a, b in pairs]).max())
 
 
-def measure(shape: str) -> Row:
+def measure(shape: str) -> dict[str, Row]:
     torch.cuda.set_stream(torch.cuda.Stream())
-    lstm, peephole = LstmContest(SHAPES[shape]), PeepholeContest(SHAPES[shape])
-    largest = max(lstm.difference, peephole.difference)
-    return Row(race(*lstm.steps), race(*peephole.steps), largest, lstm.first_call_s, lstm.added_us())
+    return {layer: contest(SHAPES[shape]).run() for layer, contest in CONTESTS.items()}
 
 
-def report(rows: Iterable[tuple[str, Row]]) -> None:
-    def print_line(*cells: str) -> None:
-        print(f"| {' | '.join(cells)} |", flush=True)
-
-    print_line(*HEADER)
-    print_line(*["---"] * len(HEADER))
-    speedups: dict[str, list[float]] = {"LSTM": [], "Peephole LSTM": []}
-    for shape, row in rows:
-        cells = []
-        for ratios, (theirs, ours) in zip(speedups.values(), [row.lstm_ms, row.peephole_ms], strict=True):
-            ratios.append(theirs / ours)
-            cells += [f"{theirs:.2f} / {ours:.2f}", f"{theirs / ours:.2f}x"]
-        added = (f"{us:.0f}" for us in row.added_us)
-        print_line(shape, *cells, f"{row.difference:.0e}", f"{row.first_call_s:.1f}", *added)
-    for name, ratios in speedups.items():
-        print(f"\n{name}: {summary(ratios)}.", flush=True)
+def report(by_shape: dict[str, dict[str, Row]]) -> None:
+    lines = []
+    for layer, (shape, rows) in product(CONTESTS, by_shape.items()):
+        theirs, ours, apart, first, *added = rows[layer]
+        times = f"{theirs:.2f} / {ours:.2f}", f"{theirs / ours:.2f}x"
+        lines.append([layer, shape, *times, f"{apart:.0e}", f"{first:.1f}", *(f"{us:.0f}" for us in added)])
+    print_table("Training in f16", HEADER, lines)
+    for layer in CONTESTS:
+        print(f"\n{layer}: {summary([rows[layer].theirs_ms / rows[layer].ours_ms for rows in by_shape.values()])}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     shapes = parser.parse_args().shapes
-    print(f"# {torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
+    print(f"# {torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     # With neither our cache nor NVRTC's, and a process for each shape, a first call compiles all that it needs.
     os.environ.update(RITO_CACHE_DIR="", CUDA_CACHE_DISABLE="1")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as processes:
-        report(zip(shapes, processes.map(measure, shapes), strict=True))
+        report(dict(zip(shapes, processes.map(measure, shapes), strict=True)))
 
 
 if __name__ == "__main__":
