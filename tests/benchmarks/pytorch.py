@@ -113,12 +113,9 @@ def wall_ms(work: Work) -> float:
 
 
 def race(first: Work, second: Work) -> tuple[float, float]:
-    """The median time of each."""
-
-    def median(work: Work) -> float:
-        return statistics.median([wall_ms(work) for _ in range(WARM_UP + RUNS)][WARM_UP:])
-
-    return median(first), median(second)
+    """The median time of each. They take turns, so that a change in the host's speed meets both."""
+    firsts, seconds = zip(*[(wall_ms(first), wall_ms(second)) for _ in range(WARM_UP + RUNS)][WARM_UP:], strict=True)
+    return statistics.median(firsts), statistics.median(seconds)
 
 
 def replayed(work: Work) -> Work:

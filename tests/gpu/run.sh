@@ -117,7 +117,7 @@ start_layers() {
     start layers-cudnn-skip "${with_cudnn[@]}" skip_the_input
     start layers-stress "${end_to_end[@]}" --ignored a_thousand_rounds_keep
     start layers-stress-cudnn "${with_cudnn[@]}" --ignored a_thousand_rounds_under_cudnn
-    [ -d cases ] || return 0
+    [ -d cases ] && is_wanted layers-cudnn-cases || return 0
     rm -rf under-cudnn && mkdir under-cudnn && cp -r "${cudnn_cases[@]}" under-cudnn
     sed -i -E 's/type: "Recurrent\w*"/& engine: "CUDNN"/' under-cudnn/*/net.pbtxt
     start layers-cudnn-cases "${conform[@]}" under-cudnn
