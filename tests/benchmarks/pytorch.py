@@ -5,9 +5,11 @@ docs/python.md has the method.
 """
 
 import argparse
+import gc
 import os
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -24,8 +26,8 @@ from torch import Tensor, nn
 
 HALF = {"device": "cuda", "dtype": torch.float16}
 HEADER = ["Layer", "Shape", "PyTorch / ours, ms", "Speed-up", "Difference", "First call, s"]
-HEADER += ["Added to a call, µs", "Added to a step, µs"]
-WARM_UP, RUNS = 20, 41
+HEADER += ["Host time of a call, µs", "Added to a lone call, µs", "Added to a lone step, µs"]
+WARM_UP, RUNS = 20, 101
 
 
 class Layer(NamedTuple):
@@ -53,6 +55,7 @@ class Row(NamedTuple):
     ours_ms: float
     difference: float
     first_call_s: float
+    host_us: float
     added_to_call_us: float
     added_to_step_us: float
 
@@ -68,12 +71,13 @@ class Contest:
         self.first_call_s = wall_ms(our_step) / 1e3
         self.difference = difference(their_step, our_step)
         self.steps = replayed(their_step) if replays_theirs else their_step, our_step
-        self.with_graphs = [(work, replayed(work)) for work in (partial(ours.forward, xs), our_step)]
+        self.call = partial(ours.forward, xs)
+        self.with_graphs = [(work, replayed(work)) for work in (self.call, our_step)]
 
     def run(self) -> Row:
         times = [race(*pair) for pair in self.with_graphs]
         call, step = ((called - replay) * 1e3 for called, replay in times)
-        return Row(*race(*self.steps), self.difference, self.first_call_s, call, step)
+        return Row(*race(*self.steps), self.difference, self.first_call_s, host_us(self.call), call, step)
 
 
 def lstm(shape: Shape) -> Contest:
@@ -112,6 +116,13 @@ def wall_ms(work: Work) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
+def host_us(work: Work) -> float:
+    """The median time of calls that are queued one after another, with no wait for the GPU."""
+    torch.cuda.synchronize()
+    seconds = timeit.repeat(work, setup=gc.enable, number=1, repeat=WARM_UP + RUNS)
+    return statistics.median(seconds[WARM_UP:]) * 1e6
+
+
 def race(first: Work, second: Work) -> tuple[float, float]:
     """The median time of each. They take turns, so that a change in the host's speed meets both."""
     firsts, seconds = zip(*[(wall_ms(first), wall_ms(second)) for _ in range(WARM_UP + RUNS)][WARM_UP:], strict=True)
@@ -141,9 +152,9 @@ def measure(shape: str) -> dict[str, Row]:
 def report(by_shape: dict[str, dict[str, Row]]) -> None:
     lines = []
     for layer, (shape, rows) in product(CONTESTS, by_shape.items()):
-        theirs, ours, apart, first, *added = rows[layer]
+        theirs, ours, apart, first, *overheads = rows[layer]
         times = f"{theirs:.2f} / {ours:.2f}", f"{theirs / ours:.2f}x"
-        lines.append([layer, shape, *times, f"{apart:.0e}", f"{first:.1f}", *(f"{us:.0f}" for us in added)])
+        lines.append([layer, shape, *times, f"{apart:.0e}", f"{first:.1f}", *(f"{us:.0f}" for us in overheads)])
     print_table("Training in f16", HEADER, lines)
     for layer in CONTESTS:
         print(f"\n{layer}: {summary([rows[layer].theirs_ms / rows[layer].ours_ms for rows in by_shape.values()])}.")

@@ -5,6 +5,7 @@ mod dlpack;
 mod halves;
 mod lender;
 mod nets;
+mod reads;
 
 use std::sync::Mutex;
 
@@ -54,5 +55,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<nets::Stream>()?;
     module.add_class::<halves::Halves>()?;
     module.add_class::<halves::Tape>()?;
+    module.add_class::<reads::Reads>()?;
     module.add_function(wrap_pyfunction!(nets::write_net, module)?)
 }

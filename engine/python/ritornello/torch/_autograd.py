@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import starmap
 from math import prod
 from operator import attrgetter
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from .._native import RANDOM_STATE, Error, Halves, Tape
 from ._loop import Loop
+from ._memory import dense_strides, empty_on, new_bytes
 from ._netdef import ENGINE_TYPES
 
 _requires_grad = attrgetter("requires_grad")
@@ -23,6 +25,8 @@ class Program:
         self._device, self._dtype = loop.device, loop.y.dtype
         self._gpu = loop.device.index if loop.device.type == "cuda" else None
         self._output_shapes = [(steps, *loop.y.shape), *((*loop.leading, *state.shape) for state in loop.states)]
+        self._output_layouts = [(shape, dense_strides(shape), self._dtype) for shape in self._output_shapes]
+        self._empty = empty_on(loop.device)
         inputs = [(port.name, port.dtype, [steps, *port.shape]) for port in loop.sequences]
         inputs += [(f"{port.name}_first", port.dtype, port.row) for port in loop.given_states]
         inputs += [(port.name, port.dtype, list(port.shape)) for port in loop.weights]
@@ -35,14 +39,13 @@ class Program:
             [(name, ENGINE_TYPES[dtype], shape) for name, dtype, shape in inputs],
             [(name, ENGINE_TYPES[dtype], shape) for name, dtype, shape in outputs],
             wanted=[index for index, is_needed in enumerate(needs_gradient) if is_needed],
-            new_bytes=partial(torch.empty, dtype=torch.uint8, device=loop.device),
+            new_bytes=partial(new_bytes, self._empty),
         )
         self._reached = self._halves.reached
 
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """`y` at every step, and then the last states."""
-        outputs: Sequence[Tensor]
-        outputs = [torch.empty(*shape, dtype=self._dtype, device=self._device) for shape in self._output_shapes]
+        outputs: Sequence[Tensor] = list(starmap(self._empty, self._output_layouts))
         tape, parcel = self._halves.forward(self._stream(), inputs, outputs)
         if self._reached:
             # After the launch, so that a GPU works while autograd keeps its books.

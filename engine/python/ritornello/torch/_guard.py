@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import lru_cache, partial
-from operator import attrgetter, is_, itemgetter
+from operator import attrgetter, itemgetter
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -28,6 +28,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._native import Reads
 from ._state import layout
 
 Read = Callable[[Any], Any]
@@ -67,28 +68,15 @@ class Guard:
         walk = _Walk(cell, set())
         while walk.names_found - walk.names:
             walk = _Walk(cell, walk.names_found)
-        self._reads = walk.reads
-        self._types = list(map(type, walk.values))
-        self._pinned, self._expected = walk.pinned, [walk.values[index] for index in walk.pinned]
-        self._firsts, self._repeats = walk.firsts, walk.repeats
-        self._tensors = walk.tensors
+        pins = [(index, walk.values[index]) for index in walk.pinned]
+        self._reads = Reads(walk.reads, list(map(type, walk.values)), pins, walk.aliases, walk.tensors)
 
     def tensors(self, cell: object) -> list[Tensor] | None:
         """The tensors that the cell sees, always in the same order, or `None` if anything else has changed."""
-        values = [cell]
         try:
-            for source, read in self._reads:
-                values.append(read(values[source]))
+            return None if any(_GLOBAL_HOOKS) else self._reads.repeat(cell)
         except (AttributeError, LookupError, TypeError, ValueError):
             return None
-        at: Callable[[int], Any] = values.__getitem__
-        holds = (
-            list(map(type, values)) == self._types
-            and list(map(at, self._pinned)) == self._expected
-            and all(map(is_, map(at, self._firsts), map(at, self._repeats)))
-            and not any(_GLOBAL_HOOKS)
-        )
-        return list(map(at, self._tensors)) if holds else None
 
 
 class _Walk:
@@ -101,8 +89,7 @@ class _Walk:
         self.pinned: list[int] = []
         self.tensors: list[int] = []
         # Pairs of values that must stay one object.
-        self.firsts: list[int] = []
-        self.repeats: list[int] = []
+        self.aliases: list[tuple[int, int]] = []
         self._seen: dict[int, int] = {}
         self._classes: set[type] = set()
         if any(_GLOBAL_HOOKS):
@@ -132,8 +119,7 @@ class _Walk:
         if _is_fixed(value):
             self.pinned.append(at)
         elif self._seen.setdefault(id(value), at) != at and type(value) is not tuple:
-            self.firsts.append(self._seen[id(value)])
-            self.repeats.append(at)
+            self.aliases.append((self._seen[id(value)], at))
         else:
             self._open(at, value)
 
@@ -230,7 +216,7 @@ class _Walk:
         # Hooks are there for their effects, so they should run in every call.
         if any(vars(value)[name] for name in _HOOKS):
             raise Opaque(f"a `{type(value).__qualname__}` has hooks")
-        self._pin(attributes, _has_hooks)
+        self._pin(self._read(attributes, itemgetter(*_HOOKS)), any)
         named(attributes, _BOOKKEEPING)
         for name in _MEMBERS:
             named(self._read(attributes, itemgetter(name)))
@@ -250,10 +236,6 @@ class _Walk:
         is_generated = is_special and value.__code__.co_filename.startswith("<string")  # type: ignore[attr-defined]
         is_implied = is_special and name not in _NEVER_IMPLIED and not is_generated
         return name in self.names or (is_implied and not _is_standard(value))
-
-
-def _has_hooks(attributes: dict[str, Any], hooks: Read = itemgetter(*_HOOKS)) -> bool:
-    return any(hooks(attributes))
 
 
 def _is_standard(function: Any) -> bool:
