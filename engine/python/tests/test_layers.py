@@ -78,6 +78,16 @@ def test_a_state_of_the_wrong_shape_is_refused():
         ritornello.torch.GRU(5, 4)(torch.randn(2, 3, 5), torch.randn(2, 3, 4))
 
 
+def test_an_input_of_the_wrong_width_or_type_is_refused_as_pytorch_does():
+    for home in torch.nn, ritornello.torch:
+        layer = home.LSTM(5, 4)
+        layer(torch.randn(2, 3, 5))
+        with pytest.raises(RuntimeError, match="5, (but )?got 6"):
+            layer(torch.randn(2, 3, 6))
+        with pytest.raises(ValueError, match="torch.float64"):
+            layer(torch.randn(2, 3, 5).double())
+
+
 def test_two_processes_learn_what_one_does_on_the_joined_batch(tmp_path, monkeypatch):
     example = Path(__file__).parents[3] / "examples/distributed.py"
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

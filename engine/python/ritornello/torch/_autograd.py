@@ -24,7 +24,7 @@ class Program:
     def __init__(self, loop: Loop, steps: int, needs_gradient: tuple[bool, ...]) -> None:
         self._device, self._dtype = loop.device, loop.y.dtype
         self._gpu = loop.device.index if loop.device.type == "cuda" else None
-        self._output_shapes = [(steps, *loop.y.shape), *((*loop.leading, *state.shape) for state in loop.states)]
+        self._output_shapes = loop.output_shapes(steps)
         self._output_layouts = [(shape, dense_strides(shape), self._dtype) for shape in self._output_shapes]
         self._empty = empty_on(loop.device)
         inputs = [(port.name, port.dtype, [steps, *port.shape]) for port in loop.sequences]
@@ -79,14 +79,14 @@ def _programs(loop: Loop) -> Callable[[int, tuple[bool, ...]], Program]:
     return lru_cache(maxsize=8 if loop.device.type == "cpu" else 512)(partial(Program, loop))
 
 
-def prepare(loop: Loop, tensors: Sequence[Tensor]) -> tuple[Program, list[Tensor]]:
+def prepare(loop: Loop, steps: int, tensors: Sequence[Tensor]) -> tuple[Program, list[Tensor]]:
     """The program for a loop's sequences, states and weights, and its inputs."""
     inputs = list(map(Tensor.contiguous, tensors))
     needs_gradient = tuple(map(_requires_grad, inputs)) if torch.is_grad_enabled() else ()
     if loop.is_random:
         # Drawn on the device, where a CUDA graph draws anew at each replay.
         inputs.append(torch.randint(2**62, (2,), device=loop.device))
-    return _programs(loop)(inputs[0].shape[0], needs_gradient), inputs
+    return _programs(loop)(steps, needs_gradient), inputs
 
 
 class _Forward(torch.autograd.Function):

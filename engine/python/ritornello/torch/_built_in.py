@@ -13,9 +13,8 @@ from torch.nn.functional import linear
 from ._cells import CELLS
 from ._loop import Loop
 from ._record import autocast_type, check_arguments, record
-from ._state import layout
+from ._state import Layout, layout, step_layout
 
-Layout = tuple[Sequence[int], torch.dtype, torch.device]
 # A layer's mode, the widths of its states, and the weights of one direction.
 BuiltIn = tuple[str, tuple[int, ...], list[Tensor]]
 
@@ -25,7 +24,7 @@ def find_built_in(
 ) -> tuple[Loop, list[Tensor], None]:
     """As `recall`. States are `[1, B, width]`, and without them the loop starts from zeros."""
     (mode, widths, weights), xs = cell, sequences["x"]
-    layouts = (xs.shape[1:], xs.dtype, xs.device), tuple(map(layout, states)), tuple(map(layout, weights))
+    layouts = step_layout(xs), tuple(map(layout, states)), tuple(map(layout, weights))
     loop, order, needs_conversion = _recorded(mode, widths, "live" in sequences, autocast_type(xs), *layouts)
     inputs = [*sequences.values(), *states, *map(weights.__getitem__, order)]
     return loop, loop.converted(inputs) if needs_conversion else inputs, None
@@ -36,13 +35,18 @@ def _recorded(
     mode: str,
     widths: tuple[int, ...],
     has_lengths: bool,
-    _autocast: torch.dtype | None,
+    autocast: torch.dtype | None,
     x: Layout,
     states: tuple[Layout, ...],
     weights: tuple[Layout, ...],
 ) -> tuple[Loop, list[int], bool]:
     """The loop, the order in which it takes the weights, and whether any input has another type than it takes."""
     (batch, features), dtype, device = x
+    (_, input_size), weight_type, _ = weights[0]
+    if dtype != weight_type and not autocast:
+        raise ValueError(f"expected an input of the weights' type {weight_type}, but got {dtype}")
+    if features != input_size:
+        raise RuntimeError(f"expected an input of width {input_size}, but got {features}")
     sequences = {"x": _stand_in(((1, batch, features), dtype, device))}
     if has_lengths:
         sequences["live"] = _stand_in(((1, batch, 1), dtype, device))

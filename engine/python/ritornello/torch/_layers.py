@@ -22,12 +22,12 @@ class _Scanned(nn.RNNBase):
         output: Tensor | PackedSequence
         if isinstance(input, PackedSequence):
             output, last = self._packed(input, states)
-        elif input.dim() == 2:
-            ys, last = self._stack(input[:, None], states and [state.unsqueeze(1) for state in states])
-            output, last = ys[:, 0], [state[:, 0] for state in last]
         elif input.dim() == 3:
             ys, last = self._stack(input.transpose(0, 1) if self.batch_first else input, states)
             output = ys.transpose(0, 1) if self.batch_first else ys
+        elif input.dim() == 2:
+            ys, last = self._stack(input[:, None], states and [state.unsqueeze(1) for state in states])
+            output, last = ys[:, 0], [state[:, 0] for state in last]
         else:
             raise ValueError(f"expected an input with 2 or 3 axes, but got {list(input.shape)}")
         return output, tuple(last) if self.mode == "LSTM" else last[0]
@@ -48,13 +48,9 @@ class _Scanned(nn.RNNBase):
     def _stack(
         self, xs: Tensor, states: list[Tensor] | None, lengths: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        self.check_input(xs, None)
         widths, directions = self._state_widths(), 1 + self.bidirectional
         if states is not None:
             self._check(states, xs.shape[1])
-        elif not xs.numel():
-            # No loop will run that could make them.
-            states = [xs.new_zeros(self.num_layers * directions, xs.shape[1], width) for width in widths]
         starts = states and _starts(states)
         last: list[tuple[Tensor, ...]] = []
         for layer in range(self.num_layers):

@@ -66,6 +66,10 @@ class Loop:
     def __hash__(self) -> int:
         return hash(self._identity)
 
+    def output_shapes(self, steps: int) -> list[tuple[int, ...]]:
+        """Those of `y` at every step, and then of the last states."""
+        return [(steps, *self.y.shape), *((*self.leading, *state.shape) for state in self.states)]
+
     def from_zeros(self) -> "Loop":
         """The same loop, which makes its own first states and so saves its caller a launch."""
         return replace(self, operators=[*map(_first_zeros, self.states), *self.operators], starts_from_zeros=True)

@@ -42,7 +42,7 @@ class Recipe:
             self._calls.append((call.function, *arguments, list(map(layout, results))))
             places.update({id(tensor): index for index, tensor in enumerate(results, len(known))})
             known += results
-        self._weights: Maker = maker(list(weights))
+        self._weights = list(map(maker, weights))
 
     def weights(self, seen: list[Tensor]) -> list[Tensor] | None:
         """`None` if a call now gives another shape or type. This adds to `seen`."""
@@ -52,8 +52,7 @@ class Recipe:
             if list(map(layout, results)) != layouts:
                 return None
             seen += results
-        weights: list[Tensor] = self._weights(seen)
-        return weights
+        return [weight(seen) for weight in self._weights]
 
 
 def _needed(calls: Sequence[Call], weights: Sequence[Tensor]) -> list[Call]:

@@ -13,7 +13,7 @@ from ._guard import Guard, Opaque
 from ._loop import Loop
 from ._recipe import Recipe
 from ._record import autocast_type, record
-from ._state import layout, parts
+from ._state import layout, parts, step_layout
 
 # For one kind of cell and one layout of its arguments.
 _MOST_VARIANTS = 8
@@ -33,7 +33,7 @@ def recall(cell: Any, sequences: dict[str, Tensor], state: Any) -> tuple[Loop, l
     kind: Any = cell.__code__ if type(cell) is FunctionType else type(cell)
     variants = _variants(
         kind,
-        (xs.shape[1:], xs.dtype, xs.device, *sequences),
+        (step_layout(xs), *sequences),
         (type(state), *map(layout, states)),
         (autocast_type(xs), torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
     )

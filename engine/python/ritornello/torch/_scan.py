@@ -48,7 +48,7 @@ def explain(cell: Cell[State], xs: Tensor, state: State) -> str:
     """Runs the cell as `scan` does, and says whether its loop is fused and its recording kept, or why not."""
     check_arguments(xs, state)
     loop, inputs, obstacle = recall(cell, {"x": xs}, state)
-    program, inputs = prepare(loop, inputs)
+    program, inputs = prepare(loop, len(xs), inputs)
     program(inputs)
     recorded = f"in every call, since {obstacle}" if obstacle else "once"
     return f"{program.explain().rstrip()}\n\nThe cell is recorded {recorded}.\n"
@@ -92,9 +92,11 @@ def sweep(
     if reverse:
         sequences = {name: sequence.flip(0) for name, sequence in sequences.items()}
     loop, inputs, _ = find(cell, sequences, state)
-    if 0 in xs.shape[:2]:
-        return xs.new_zeros((len(xs), *loop.y.shape), dtype=loop.y.dtype), state
-    program, inputs = prepare(loop, inputs)
+    steps, batch, *_ = xs.shape
+    if not (steps and batch):
+        ys, *last = (xs.new_zeros(shape, dtype=loop.y.dtype) for shape in loop.output_shapes(steps))
+        return ys, like(state, last) if loop.starts_from_zeros else state
+    program, inputs = prepare(loop, steps, inputs)
     ys, *last = program(inputs)
     ys = ys.flip(0) if reverse else ys
     return ys if lengths is None else select(live, ys, 0, axes=2), like(state, last)
