@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from ._cells import CELLS
+from ._layout import Layout, layout, step_layout
 from ._loop import Loop
 from ._record import autocast_type, check_arguments, record
-from ._state import Layout, layout, step_layout
 
 # A layer's mode, the widths of its states, and the weights of one direction.
 BuiltIn = tuple[str, tuple[int, ...], list[Tensor]]

@@ -29,7 +29,7 @@ import torch
 from torch import Tensor, nn
 
 from .._native import Reads
-from ._state import layout
+from ._layout import layout
 
 Read = Callable[[Any], Any]
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ._guard import Opaque
-from ._state import layout
+from ._layout import layout
 from ._step import Call, Step
 from ._tracer import leaves
 

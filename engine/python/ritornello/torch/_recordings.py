@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from ._guard import Guard, Opaque
+from ._layout import layout, step_layout
 from ._loop import Loop
 from ._recipe import Recipe
 from ._record import autocast_type, record
-from ._state import layout, parts, step_layout
+from ._state import parts
 
 # For one kind of cell and one layout of its arguments.
 _MOST_VARIANTS = 8
