@@ -11,6 +11,7 @@ import torch
 from cells import STEPS, WIDTH, Cell, peephole
 from loops import flat, inputs, python_loop
 from ritornello.torch import explain, scan
+from ritornello.torch._loop import Loop
 from ritornello.torch._programs import Program
 from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
@@ -68,6 +69,11 @@ class Settings:
     gain: float = 1.0
 
 
+class Silence(nn.Module):
+    def forward(self, x):
+        return x * (not self.training)
+
+
 class Changeable(nn.Module):
     offset = 0.0
 
@@ -106,9 +112,21 @@ CHANGES = {
 }
 
 
+def unseen(kind):
+    """A subclass that has no recordings yet."""
+    return type(kind.__name__, (kind,), {})
+
+
+@pytest.mark.parametrize("is_first_change", [True, False])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_is_seen(change, monkeypatch):
-    cell, (xs, state) = Changeable(), inputs()
+def test_a_change_is_seen(change, is_first_change, monkeypatch):
+    cell, (xs, state) = unseen(Changeable)(), inputs()
+    if is_first_change:
+        # Without dropout, a cell that has never changed is launched before it is checked.
+        cell.drop = Silence()
+    else:
+        scan(cell, xs, state)
+        cell.gains.append(0.5)
     assert "recorded once" in explain(cell, xs, state)
     before = scan(cell, xs, state)[0]
     CHANGES[change](cell, monkeypatch)
@@ -116,6 +134,46 @@ def test_a_change_is_seen(change, monkeypatch):
     assert not expected[0].allclose(before)
     for _ in range(2):
         assert_close(scan(cell, xs, state), expected)
+
+
+class Gain(nn.Module):
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.gain, self.dropout, self.weights = 1.0, dropout, {"bias": torch.randn(WIDTH)}
+
+    def forward(self, x, h):
+        return nn.functional.dropout(x * self.gain, self.dropout) + self.weights["bias"], h
+
+
+def test_only_the_first_change_wastes_a_run(device):
+    cell, (xs, (h, _)) = unseen(Gain)(), inputs(device)
+    cell.weights["bias"], launches = cell.weights["bias"].to(device), []
+    # Under autocast, each launch converts its inputs.
+    with torch.autocast(device):
+        for cell.gain in [1.0, 1.0, 2.0, 1.0, 2.0]:
+            launches.append(runs_of(Loop.converted, partial(scan, cell, xs, h)))
+    assert launches == [1, 1, 2, 1, 1]
+
+
+def test_a_change_uses_up_no_random_numbers():
+    cell, (xs, (h, _)), results = unseen(Gain)(dropout=0.5), inputs(), []
+    for cell.gain in [1.0, 2.0, 2.0]:
+        torch.manual_seed(1)
+        results.append(scan(cell, xs, h)[0])
+    assert results[1].equal(results[2])
+
+
+def test_a_container_of_another_type_is_read_only_by_the_cell():
+    class Counting(dict):
+        def __getitem__(self, key):
+            reads.append(key)
+            return super().__getitem__(key)
+
+    cell, (xs, (h, _)), reads = unseen(Gain)(), inputs(), []
+    scan(cell, xs, h)
+    cell.weights = Counting(cell.weights)
+    scan(cell, xs, h)
+    assert reads == ["bias"]
 
 
 def test_weights_that_are_untied_again_are_seen():

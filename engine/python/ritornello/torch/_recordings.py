@@ -22,6 +22,8 @@ class Route(NamedTuple):
     recipe: Recipe
     # Absent if the loop takes them in the types that they have.
     convert: Callable[[Sequence[Tensor]], list[Tensor]] | None
+    # Whether a launch may be thrown away unnoticed. Random numbers are used up, and a recipe may call anything.
+    is_pure: bool
 
 
 class Recording(NamedTuple):
@@ -40,7 +42,8 @@ class Recording(NamedTuple):
 def routed(loop: Loop, tensors: Sequence[Tensor], guard: Reads, recipe: Recipe) -> Recording:
     """The recording of a loop whose sequences, states and weights the recipe finds again."""
     inputs = loop.converted(tensors)
-    return Recording(loop, inputs, Route(guard, recipe, None if all(map(is_, tensors, inputs)) else loop.converted))
+    convert = None if all(map(is_, tensors, inputs)) else loop.converted
+    return Recording(loop, inputs, Route(guard, recipe, convert, isinstance(recipe, list) and not loop.is_random))
 
 
 def record_cell(cell: Any, sequences: dict[str, Tensor], state: Any) -> Recording:

@@ -1,4 +1,4 @@
-//! The inner loop of the guard in `torch/_guard.py`, which every call of a cell runs before its launch.
+//! The inner loop of the guard in `torch/_guard.py`, which every call of a cell runs.
 
 use std::ptr::null_mut;
 
@@ -16,21 +16,43 @@ use crate::pytorch::Tensors;
 #[pyclass]
 #[derive(Default)]
 pub struct Reads {
-    /// Each is about an earlier value.
-    steps: Vec<(usize, Step)>,
+    steps: Vec<Step>,
+    last_value: usize,
 }
 
-enum Step {
+struct Step {
+    /// An earlier value.
+    about: usize,
+    action: Action,
+    stage: Stage,
+}
+
+enum Action {
+    Read { read: Read, gives: usize },
+    Expect(Expectation),
+}
+
+enum Read {
     Attribute(Py<PyString>),
     Item(Py<PyAny>),
     Call(Py<PyAny>),
     Constant(Py<PyAny>),
+}
+
+enum Expectation {
     HasType(Py<PyAny>),
     Equals(Py<PyAny>),
     Is(usize),
     IsFalse,
     HasKeys(Box<[Py<PyAny>]>),
     IsTensor(Box<[usize]>),
+}
+
+/// A launch needs only the few steps that lead to tensors.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Find,
+    Confirm,
 }
 
 #[pymethods]
@@ -42,87 +64,151 @@ impl Reads {
 
     fn read_attribute(&mut self, of: usize, name: Bound<'_, PyString>) -> PyResult<()> {
         // Python caches where an attribute lies only for a name that is interned.
-        let name = PyString::intern(name.py(), name.to_str()?).unbind();
-        self.steps.push((of, Step::Attribute(name)));
+        self.read(of, Read::Attribute(PyString::intern(name.py(), name.to_str()?).unbind()));
         Ok(())
     }
 
     fn read_item(&mut self, of: usize, key: Py<PyAny>) {
-        self.steps.push((of, Step::Item(key)));
+        self.read(of, Read::Item(key));
     }
 
     fn read_result(&mut self, of: usize, function: Py<PyAny>) {
-        self.steps.push((of, Step::Call(function)));
+        self.read(of, Read::Call(function));
     }
 
     fn read_constant(&mut self, value: Py<PyAny>) {
-        self.steps.push((0, Step::Constant(value)));
+        self.read(0, Read::Constant(value));
     }
 
     fn expect_type(&mut self, at: usize, kind: Py<PyAny>) {
-        self.steps.push((at, Step::HasType(kind)));
+        self.expect(at, Expectation::HasType(kind));
     }
 
     fn expect_equal(&mut self, at: usize, value: Py<PyAny>) {
-        self.steps.push((at, Step::Equals(value)));
+        self.expect(at, Expectation::Equals(value));
     }
 
     fn expect_same(&mut self, at: usize, other: usize) {
-        self.steps.push((at, Step::Is(other)));
+        self.expect(at, Expectation::Is(other));
     }
 
     fn expect_false(&mut self, at: usize) {
-        self.steps.push((at, Step::IsFalse));
+        self.expect(at, Expectation::IsFalse);
     }
 
     /// A `dict` that has these keys in this order.
     fn expect_keys(&mut self, at: usize, keys: Vec<Py<PyAny>>) {
-        self.steps.push((at, Step::HasKeys(keys.into())));
+        self.expect(at, Expectation::HasKeys(keys.into()));
     }
 
     /// A tensor that is laid out like this one.
     fn expect_tensor(&mut self, at: usize, like: &Bound<'_, PyAny>) {
-        self.steps.push((at, Step::IsTensor(Key::of_layout(like).words().into())));
+        self.expect(at, Expectation::IsTensor(Key::of_layout(like).words().into()));
+        self.hasten_way_to(at);
     }
 
     /// The expected tensors, if every read succeeds and all is as expected.
     #[pyo3(signature = (root, /))]
-    pub fn repeat<'py>(&self, root: &Bound<'py, PyAny>) -> PyResult<Option<Tensors<'py>>> {
-        self.follow(root).or_else(|error| {
-            if error.is_instance_of::<PyException>(root.py()) { Ok(None) } else { Err(error) }
-        })
+    fn repeat<'py>(&self, root: &Bound<'py, PyAny>) -> PyResult<Option<Tensors<'py>>> {
+        let Some(mut reading) = self.find_tensors(root)? else { return Ok(None) };
+        Ok(reading.confirm()?.then_some(reading.tensors))
     }
 }
 
 impl Reads {
-    fn follow<'py>(&self, root: &Bound<'py, PyAny>) -> PyResult<Option<Tensors<'py>>> {
-        let (py, mut values) = (root.py(), Vec::with_capacity(self.steps.len() + 1));
-        let mut tensors = Vec::with_capacity(8);
-        values.push(root.clone());
-        for (index, step) in &self.steps {
-            let value = at(&values, *index)?;
-            match step {
-                Step::Attribute(name) => values.push(value.getattr(name)?),
-                Step::Item(key) => values.push(value.get_item(key)?),
-                Step::Call(function) => values.push(function.bind(py).call1((value,))?),
-                Step::Constant(constant) => values.push(constant.bind(py).clone()),
-                Step::HasType(class) if value.get_type_ptr().cast() == class.as_ptr() => {}
-                Step::Equals(expected) if is_equal(value, expected)? => {}
-                Step::Is(other) if value.is(at(&values, *other)?) => {}
-                Step::IsFalse if !value.is_truthy()? => {}
-                Step::HasKeys(keys) if has_keys(value.cast_exact()?, keys)? => {}
-                Step::IsTensor(layout) if Key::of_layout(value).words() == &**layout => {
-                    tensors.push(value.clone())
-                }
-                _ => return Ok(None),
+    /// Starts to repeat the reads, and goes only as far as the expected tensors.
+    pub fn find_tensors<'py>(&self, root: &Bound<'py, PyAny>) -> PyResult<Option<Reading<'_, 'py>>> {
+        let mut values = vec![None; self.last_value + 1];
+        values[0] = Some(root.clone());
+        let mut reading =
+            Reading { py: root.py(), steps: &self.steps, values, tensors: Vec::with_capacity(8) };
+        Ok(reading.passes(Stage::Find)?.then_some(reading))
+    }
+
+    fn read(&mut self, about: usize, read: Read) {
+        self.last_value += 1;
+        let action = Action::Read { read, gives: self.last_value };
+        self.steps.push(Step { about, action, stage: Stage::Confirm });
+    }
+
+    fn expect(&mut self, about: usize, expectation: Expectation) {
+        self.steps.push(Step { about, action: Action::Expect(expectation), stage: Stage::Confirm });
+    }
+
+    /// Types on the way are checked early too, since reading from another type might run any code.
+    fn hasten_way_to(&mut self, mut value: usize) {
+        for step in self.steps.iter_mut().rev() {
+            let is_on_the_way = match step.action {
+                Action::Read { gives, .. } => gives == value,
+                Action::Expect(Expectation::HasType(_) | Expectation::IsTensor(_)) => step.about == value,
+                Action::Expect(_) => false,
+            };
+            if is_on_the_way {
+                (value, step.stage) = (step.about, Stage::Find);
             }
         }
-        Ok(Some(tensors))
     }
 }
 
-pub fn at<T>(values: &[T], index: usize) -> PyResult<&T> {
-    values.get(index).ok_or_else(|| PyIndexError::new_err(format!("there is no value {index}")))
+/// A repeat of [`Reads`] that has found its tensors.
+pub struct Reading<'a, 'py> {
+    py: Python<'py>,
+    steps: &'a [Step],
+    values: Vec<Option<Bound<'py, PyAny>>>,
+    pub tensors: Tensors<'py>,
+}
+
+impl<'py> Reading<'_, 'py> {
+    /// Whether all the rest is as expected too.
+    pub fn confirm(&mut self) -> PyResult<bool> {
+        self.passes(Stage::Confirm)
+    }
+
+    fn passes(&mut self, stage: Stage) -> PyResult<bool> {
+        for step in self.steps.iter().filter(|step| step.stage == stage) {
+            match self.take(step) {
+                Ok(true) => {}
+                Err(error) if !error.is_instance_of::<PyException>(self.py) => return Err(error),
+                Ok(false) | Err(_) => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    fn take(&mut self, step: &Step) -> PyResult<bool> {
+        let value = self.value(step.about)?;
+        Ok(match &step.action {
+            Action::Read { read, gives } => {
+                self.values[*gives] = Some(match read {
+                    Read::Attribute(name) => value.getattr(name)?,
+                    Read::Item(key) => value.get_item(key)?,
+                    Read::Call(function) => function.bind(self.py).call1((value,))?,
+                    Read::Constant(constant) => constant.bind(self.py).clone(),
+                });
+                true
+            }
+            Action::Expect(expectation) => match expectation {
+                Expectation::HasType(class) => value.get_type_ptr().cast() == class.as_ptr(),
+                Expectation::Equals(expected) => is_equal(value, expected)?,
+                Expectation::Is(other) => value.is(self.value(*other)?),
+                Expectation::IsFalse => !value.is_truthy()?,
+                Expectation::HasKeys(keys) => has_keys(value.cast_exact()?, keys)?,
+                Expectation::IsTensor(layout) => {
+                    let is_alike = Key::of_layout(value).words() == &**layout;
+                    self.tensors.push(value.clone());
+                    is_alike
+                }
+            },
+        })
+    }
+
+    fn value(&self, index: usize) -> PyResult<&Bound<'py, PyAny>> {
+        self.values.get(index).and_then(Option::as_ref).ok_or_else(|| no_value(index))
+    }
+}
+
+pub fn no_value(index: usize) -> PyErr {
+    PyIndexError::new_err(format!("there is no value {index}"))
 }
 
 fn is_equal(value: &Bound<'_, PyAny>, expected: &Py<PyAny>) -> PyResult<bool> {

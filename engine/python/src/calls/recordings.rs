@@ -10,7 +10,7 @@ use pyo3::types::{PyDict, PyFunction, PyString, PyTuple, PyType};
 use super::cache::Cache;
 use super::key::Key;
 use super::programs::{Launch, Programs};
-use super::reads::{Reads, at};
+use super::reads::{Reads, no_value};
 use crate::pytorch::{Tensors, autocast_types, is_grad_enabled, is_inference_mode_enabled};
 
 const MOST_KEYS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
@@ -26,6 +26,8 @@ pub struct Recordings {
 
 struct Variants {
     newest_first: Vec<Arc<(Route, Py<Programs>)>>,
+    /// No guard of theirs has failed yet.
+    is_steady: bool,
     /// The key has their addresses, which nothing else may get.
     _kinds: (Py<PyAny>, Py<PyType>),
 }
@@ -44,6 +46,7 @@ struct Route {
     guard: Py<Reads>,
     recipe: Recipe,
     convert: Option<Py<PyAny>>,
+    is_pure: bool,
 }
 
 #[derive(FromPyObject)]
@@ -77,34 +80,56 @@ impl Recordings {
         add_modes(py, &mut key)?;
         let given = add_arguments(sequences, state, &mut key)?;
         let known = self.known.get(&key);
+        let is_steady = known.as_ref().is_none_or(|known| known.is_steady);
         let variants = known.iter().flat_map(|known| &known.newest_first);
         for (route, programs) in variants.clone().map(Arc::as_ref) {
-            if let Some(inputs) = route.follow(cell, &given)? {
-                return programs.get().launch(py, inputs);
+            if let Some(launch) = route.launch(programs.get(), cell, &given, is_steady)? {
+                return Ok(launch);
             }
         }
 
         let Recording { programs, inputs, route } =
             self.record.bind(py).call1((cell, sequences, state))?.extract()?;
-        if let Some(route) = route {
-            let newest = Arc::new((route, programs.clone_ref(py)));
-            let newest_first = [newest].into_iter().chain(variants.cloned()).take(MOST_VARIANTS).collect();
-            self.known
-                .insert(&key, Variants { newest_first, _kinds: (kind.unbind(), state.get_type().unbind()) });
-        }
+        let newest = route.map(|route| Arc::new((route, programs.clone_ref(py))));
+        let newest_first = newest.into_iter().chain(variants.cloned()).take(MOST_VARIANTS).collect();
+        let _kinds = (kind.unbind(), state.get_type().unbind());
+        self.known.insert(&key, Variants { newest_first, is_steady: known.is_none(), _kinds });
         programs.get().launch(py, inputs)
     }
 }
 
 impl Route {
-    /// The loop's inputs, unless the cell might now do something else.
-    fn follow<'py>(&self, cell: &Bound<'py, PyAny>, given: &Tensors<'py>) -> PyResult<Option<Tensors<'py>>> {
+    /// Queues the loop, unless the cell might now do something else.
+    ///
+    /// A steady cell is checked while the GPU works. If it has changed after all, that one run is thrown away.
+    fn launch<'py>(
+        &self,
+        programs: &Programs,
+        cell: &Bound<'py, PyAny>,
+        given: &Tensors<'py>,
+        is_steady: bool,
+    ) -> PyResult<Option<Launch<'py>>> {
         let py = cell.py();
-        let Some(seen) = self.guard.try_borrow(py)?.repeat(cell)? else { return Ok(None) };
-        let tensors: Tensors = given.iter().cloned().chain(seen).collect();
+        let guard = self.guard.try_borrow(py)?;
+        let Some(mut reading) = guard.find_tensors(cell)? else { return Ok(None) };
+        let tensors = given.iter().cloned().chain(reading.tensors.drain(..)).collect();
+        let launch = || self.inputs(py, tensors)?.map(|inputs| programs.launch(py, inputs)).transpose();
+        if is_steady && self.is_pure {
+            let launched = launch();
+            if reading.confirm()? { launched } else { Ok(None) }
+        } else if reading.confirm()? {
+            launch()
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// From the arguments and the tensors that the cell sees, unless the recipe now meets other layouts.
+    fn inputs<'py>(&self, py: Python<'py>, tensors: Tensors<'py>) -> PyResult<Option<Tensors<'py>>> {
         let inputs: Option<Tensors> = match &self.recipe {
             Recipe::Places(places) => {
-                Some(places.iter().map(|&place| at(&tensors, place).cloned()).collect::<PyResult<_>>()?)
+                let at = |&place| tensors.get(place).cloned().ok_or_else(|| no_value(place));
+                Some(places.iter().map(at).collect::<PyResult<_>>()?)
             }
             Recipe::Function(function) => function.bind(py).call1((tensors,))?.extract()?,
         };
