@@ -3,6 +3,7 @@
 //! The compiler knows no device and no operator by name.
 
 pub mod autodiff;
+mod chunks;
 mod evaluate;
 mod extrema;
 pub mod loops;
@@ -13,5 +14,6 @@ mod small_product;
 pub mod steps;
 pub mod tile;
 
+pub use chunks::is_chunked;
 pub use evaluate::evaluate;
 pub use schedule::{Policy, schedule, schedule_by};

@@ -68,7 +68,11 @@ impl Cpu {
         let allocator = options.allocator.unwrap_or_else(|| Arc::new(Heap));
         let features = match options.expands {
             true => Features::default(),
-            false => Features { convolves: true, multiplies_bytes: product::Tiles::of_bytes(isa).is_some() },
+            false => Features {
+                convolves: true,
+                multiplies_bytes: product::Tiles::of_bytes(isa).is_some(),
+                chunking: None,
+            },
         };
         Ok(Self {
             isa,

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use ritornello_core::Result;
 use ritornello_core::device::{Address, Allocator, Device, Executable, Memory, Place, SourceLaunch};
-use ritornello_ir::kernel::Kernel;
+use ritornello_ir::kernel::{Features, Kernel};
 
 use crate::driver::{Context, Function, Launch, Pool, Stream, Timeline};
 use crate::executable::Sequence;
-use crate::{CudaOptions, Limits, Schedule};
+use crate::{CudaOptions, Limits, Schedule, chunked};
 
 /// One stream on one GPU. Clones share it.
 #[derive(Clone)]
@@ -48,9 +48,9 @@ impl Cuda {
         self.context().limits()
     }
 
-    /// The one schedule that loops may use, if one was asked for.
+    /// The one schedule that loops may use, if one was asked for. A loop that cannot be chunked is free to take any.
     pub fn forced_schedule(&self) -> Option<Schedule> {
-        self.schedule
+        self.schedule.filter(|&schedule| schedule != Schedule::Chunked)
     }
 
     /// As [`Context::function`].
@@ -116,6 +116,13 @@ impl Device for Cuda {
 
     fn runs_tiles(&self) -> bool {
         true
+    }
+
+    fn features(&self) -> Features {
+        Features {
+            chunking: chunked::chunking(self.limits(), self.schedule, self.tf32),
+            ..Features::default()
+        }
     }
 
     unsafe fn launch_source(&self, launch: &SourceLaunch<'_>) -> Result<()> {

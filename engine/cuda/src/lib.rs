@@ -3,6 +3,7 @@
 //! Kernels are generated as CUDA C ([`codegen`]), compiled by NVRTC and cached ([`compile`]), and launched
 //! through the [`driver`]. NVIDIA's [`libraries`] load on first use, so nothing here needs them to build.
 
+mod chunked;
 pub mod codegen;
 pub mod compile;
 mod device;

@@ -36,13 +36,16 @@ pub enum Schedule {
     Grid,
     /// Each block keeps the matrices of some rows in registers, and never waits for another.
     Tile,
+    /// Many steps run at once: those of a matrix state on tensor cores, and those of an affine cell side by side.
+    Chunked,
     /// Each step launches its own products and kernels.
     Stepped,
 }
 
 impl Schedule {
     /// Every schedule, from the smallest cells to the largest.
-    pub const ALL: [Self; 5] = [Self::Block, Self::Cluster, Self::Grid, Self::Tile, Self::Stepped];
+    pub const ALL: [Self; 6] =
+        [Self::Block, Self::Cluster, Self::Grid, Self::Tile, Self::Chunked, Self::Stepped];
 
     /// The name in reports and in `RITO_CUDA_SCHEDULE`.
     pub const fn name(self) -> &'static str {
@@ -51,6 +54,7 @@ impl Schedule {
             Self::Cluster => "cluster",
             Self::Grid => "grid",
             Self::Tile => "tile",
+            Self::Chunked => "chunked",
             Self::Stepped => "stepped",
         }
     }

@@ -3,12 +3,14 @@
 //! No view is empty, every view lies inside its buffer, and what a kernel writes overlaps nothing that it
 //! reads. Views promise only the alignment of their elements.
 
+pub mod chunked;
 mod optional;
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use chunked::{Chunked, RightReads};
 pub use optional::{Conv, Features};
 
 use crate::scan::{Cell, NodeIndex};
@@ -90,6 +92,8 @@ pub enum Work {
     ScatterAdd(Indexed),
     Scan(Scan),
     Loop(Loop),
+    Chunked(Box<Chunked>),
+    RightReads(Box<RightReads>),
 }
 
 /// An elementwise computation over an index space. All its layouts have that space's shape.
@@ -102,7 +106,7 @@ pub struct Formula {
 }
 
 /// One step of a [`Formula`].
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Instruction {
     /// The same value everywhere.
     Constant(Scalar),
@@ -226,6 +230,8 @@ pub struct Loop {
     pub tile: Option<(Arc<Tile>, Vec<Window>)>,
     /// Why the loop is not a [`Scan`].
     pub reason: Arc<str>,
+    /// Why its matrix state is not [`Chunked`], on a device that could.
+    pub unchunked: Arc<str>,
 }
 
 /// One of the program's buffers, seen from a point that moves with the time step.
@@ -290,6 +296,12 @@ impl Work {
             Self::Gather(indexed) | Self::ScatterAdd(indexed) => vec![&indexed.source, &indexed.indices],
             Self::Scan(scan) => scan.operands.iter().collect(),
             Self::Loop(looped) => looped.reads.iter().collect(),
+            Self::Chunked(x) => {
+                [&x.state, &x.keys, &x.values].iter().flat_map(|x| x.map.formula.loads()).collect()
+            }
+            Self::RightReads(x) => {
+                x.keys.map.formula.loads().chain(x.values.map.formula.loads()).chain(&x.checkpoints).collect()
+            }
         }
     }
 
@@ -307,6 +319,11 @@ impl Work {
             | Self::ScatterAdd(Indexed { output, .. }) => vec![output],
             Self::Scan(scan) => scan.stores.iter().chain(&scan.finals).map(|(_, view)| view).collect(),
             Self::Loop(looped) => looped.writes.iter().collect(),
+            Self::Chunked(x) => {
+                let stores = x.state.map.stores.iter().chain(&x.values.map.stores);
+                stores.map(|(_, view)| view).chain([&x.records]).chain(&x.checkpoints).collect()
+            }
+            Self::RightReads(x) => x.keys.map.stores.iter().map(|(_, view)| view).collect(),
         }
     }
 }

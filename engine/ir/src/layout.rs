@@ -96,6 +96,31 @@ impl Layout {
         }
         Some(Self::new(self.offset, axes.into_iter().rev()))
     }
+
+    /// Takes this layout's positions as row-major indices into `view`, if strides can express the result.
+    pub fn through(&self, view: &Self) -> Option<Self> {
+        // From the innermost, each evenly spaced run of the view's axes: its unit in indices, its size and its stride.
+        let (mut runs, mut unit) = (SmallVec::<[(isize, isize, isize); 6]>::new(), 1);
+        for (size, stride) in view.axes().rev().filter(|&(size, _)| size != 1) {
+            match runs.last_mut() {
+                Some((_, inner, step)) if stride == *inner * *step => *inner *= size as isize,
+                _ => runs.push((unit, size as isize, stride)),
+            }
+            unit *= size as isize;
+        }
+        let first = |&(unit, size, _): &(isize, isize, isize)| [self.offset as isize / unit % size; 2];
+        let mut reached: SmallVec<[[isize; 2]; 6]> = runs.iter().map(first).collect();
+        let axis = |(size, stride): (usize, isize)| {
+            let Some(run) = runs.iter().rposition(|&(unit, ..)| unit <= stride.abs()) else {
+                return Some((size, 0));
+            };
+            let ((unit, length, step), reached) = (runs[run], &mut reached[run]);
+            reached[usize::from(stride > 0)] += (size as isize - 1) * (stride / unit);
+            (stride % unit == 0 && reached[0] >= 0 && reached[1] < length)
+                .then_some((size, stride / unit * step))
+        };
+        Some(Self::new(view.position(self.offset), self.axes().map(axis).collect::<Option<Vec<_>>>()?))
+    }
 }
 
 #[cfg(test)]
@@ -120,6 +145,15 @@ mod tests {
         let rows = Layout::contiguous(&[1, 1, 5]).broadcast(&[2, 3, 5]);
         assert_eq!(rows.reshape(&[6, 5]).unwrap().strides[..], [0, 1]);
         assert_eq!(rows.reshape(&[2, 15]), None);
+    }
+
+    #[test]
+    fn a_layout_is_seen_through_a_view_unless_it_crosses_a_gap() {
+        let view = Layout::contiguous(&[4, 3, 10]).slice(2, 2, 6, 1).permute(&[1, 0, 2]);
+        let outer = Layout::contiguous(&[3, 4, 2, 3]).slice(1, 3, 2, -2).permute(&[3, 1, 0, 2]);
+        let expected: Vec<_> = positions(&outer).into_iter().map(|index| view.position(index)).collect();
+        assert_eq!(positions(&outer.through(&view).unwrap()), expected);
+        assert_eq!(Layout::contiguous(&[6, 12]).through(&view), None);
     }
 
     #[test]

@@ -6,6 +6,7 @@
 use std::sync::{Arc, OnceLock};
 
 use ritornello_ir::graph::{Loop, Node, Op, Scan, ancestors};
+use ritornello_ir::kernel::chunked::Chunking;
 use ritornello_ir::{Graph, Result, TensorType, Value};
 
 use super::lower;
@@ -14,8 +15,10 @@ use super::lower;
 const SAMPLE: usize = 1_000_003;
 
 /// Remembers the compiled form of one family of graphs.
-#[derive(Default)]
-pub struct AnyLength(OnceLock<Option<[Listing; 2]>>);
+pub struct AnyLength {
+    chunking: Option<Chunking>,
+    samples: OnceLock<Option<[Listing; 2]>>,
+}
 
 /// Nodes that are numbered from zero.
 struct Listing {
@@ -25,6 +28,11 @@ struct Listing {
 }
 
 impl AnyLength {
+    /// For a device that has this chunking.
+    pub fn new(chunking: Option<Chunking>) -> Self {
+        Self { chunking, samples: OnceLock::new() }
+    }
+
     /// Equals of the outputs that `make` builds for that many steps. It must be the same function every time.
     pub fn build<'g>(
         &self,
@@ -33,11 +41,13 @@ impl AnyLength {
         make: impl for<'any> Fn(&'any Graph, usize) -> Result<Vec<Value<'any>>>,
     ) -> Result<Vec<Value<'g>>> {
         let samples = || {
-            let (short, long) = (Listing::new(SAMPLE, &make).ok()?, Listing::new(SAMPLE + 1, &make).ok()?);
+            let listing = |steps| Listing::new(steps, self.chunking, &make).ok();
+            let (short, long) = (listing(SAMPLE)?, listing(SAMPLE + 1)?);
             long.is_like(&short).then_some([short, long])
         };
         // With fewer steps, some values are empty or lack an axis.
-        let Some([short, long]) = (steps > 1).then(|| self.0.get_or_init(samples).as_ref()).flatten() else {
+        let Some([short, long]) = (steps > 1).then(|| self.samples.get_or_init(samples).as_ref()).flatten()
+        else {
             return make(graph, steps);
         };
         let mut values: Vec<Value<'g>> = Vec::with_capacity(short.nodes.len());
@@ -53,9 +63,13 @@ impl AnyLength {
 }
 
 impl Listing {
-    fn new(steps: usize, make: impl for<'g> Fn(&'g Graph, usize) -> Result<Vec<Value<'g>>>) -> Result<Self> {
+    fn new(
+        steps: usize,
+        chunking: Option<Chunking>,
+        make: impl for<'g> Fn(&'g Graph, usize) -> Result<Vec<Value<'g>>>,
+    ) -> Result<Self> {
         let graph = Graph::default();
-        let [outputs, requirements] = lower(&graph, &make(&graph, steps)?)?;
+        let [outputs, requirements] = lower(&graph, &make(&graph, steps)?, chunking)?;
         let values = ancestors(&[&outputs[..], &requirements].concat(), |_| false);
         let index = |id| values.partition_point(|value| value.id() < id);
         let numbered = |value: &Value<'_>| {

@@ -1,8 +1,9 @@
-//! Compiles each [`Op::Loop`] of a graph: to a scan if it can, and otherwise to the least loop that will do.
+//! Compiles each [`Op::Loop`] of a graph: to chunks or a scan if it can, and otherwise to the least loop that will do.
 
 use foldhash::HashMap;
 use ritornello_ir::graph::{self, NodeId, Op, ancestors, rewrite};
-use ritornello_ir::{Graph, TypeError, Value};
+use ritornello_ir::kernel::chunked::Chunking;
+use ritornello_ir::{Graph, Value};
 
 use super::body::{Body, Dependence};
 use super::factor::factor;
@@ -11,6 +12,7 @@ use super::narrow::narrow;
 use super::placement::Placement;
 use super::stepped::{Reading, Stepped};
 use super::{Fused, Loop, Refusal, Result, scan};
+use crate::chunks::Chunker;
 
 /// A scan reads flat rows, so it would copy a broadcast within them for every step. Up to this size, that pays.
 const MAX_COPIED_BYTES: usize = 256 << 10;
@@ -20,7 +22,11 @@ const MAX_UNROLLING: usize = 6;
 const MAX_UNROLLED_PIECES: usize = 16;
 
 /// Equals of `outputs`, and then all requirements: the graph's and those of the loops' steps.
-pub fn lower<'g>(graph: &'g Graph, outputs: &[Value<'g>]) -> ritornello_ir::Result<[Vec<Value<'g>>; 2]> {
+pub fn lower<'g>(
+    graph: &'g Graph,
+    outputs: &[Value<'g>],
+    chunking: Option<Chunking>,
+) -> ritornello_ir::Result<[Vec<Value<'g>>; 2]> {
     let requirements: Vec<_> = graph.requirements().into_iter().map(|id| graph.value(id)).collect();
     let roots = [outputs, &requirements].concat();
     let mut readers: HashMap<NodeId, Vec<Value<'g>>> = HashMap::default();
@@ -32,17 +38,31 @@ pub fn lower<'g>(graph: &'g Graph, outputs: &[Value<'g>]) -> ritornello_ir::Resu
     if readers.is_empty() {
         return Ok([outputs.to_vec(), requirements]);
     }
-    let (mut results, mut checks) = (HashMap::default(), Vec::new());
+    let (mut results, mut checks, mut chunker) = (HashMap::default(), Vec::new(), chunking.map(Chunker::new));
     let mut lowered = rewrite(&roots, |old, inputs| {
         let Some((looped, readers)) = old.as_loop().zip(readers.get(&old.id())) else {
             return results.remove(&old.id()).map_or_else(|| old.with_inputs(inputs), Ok);
         };
-        let mut values =
-            compile(graph, &looped, inputs, readers).map_err(|Refusal(reason)| TypeError(reason))?;
+        let wanted: Vec<Op> = readers.iter().map(|reader| reader.node().op.clone()).collect();
+        let mut values = match chunker.as_mut().map_or(Ok(None), |x| x.compile(&looped, inputs, &wanted)) {
+            Ok(Some(values)) => values,
+            Ok(None) => compile(graph, &looped, inputs, &wanted)?,
+            Err(Refusal(reason)) => {
+                let looped = graph::Loop { unchunked: reason.into(), ..graph::Loop::clone(&looped) };
+                compile(graph, &looped, inputs, &wanted)?
+            }
+        };
         checks.extend(values.drain(readers.len()..));
         results.extend(readers.iter().map(|reader| reader.id()).zip(values));
         Ok(old)
     })?;
+    // A chunked loop stores no history, so it cannot be one after all if something else reads that.
+    let is_history = |value| chunker.as_ref().is_some_and(|chunker| chunker.is_history(value));
+    if chunker.is_some()
+        && ancestors(&[&lowered[..], &checks].concat(), |_| false).into_iter().any(is_history)
+    {
+        return lower(graph, outputs, None);
+    }
     let mut requirements = [lowered.split_off(outputs.len()), checks].concat();
     requirements.retain(|requirement| matches!(requirement.node().op, Op::Require(_)));
     Ok([lowered, requirements])
@@ -51,14 +71,14 @@ pub fn lower<'g>(graph: &'g Graph, outputs: &[Value<'g>]) -> ritornello_ir::Resu
 /// What is wanted of a loop: a reading of a value of its body.
 type Wanted<'g> = (Reading, Value<'g>);
 
-/// The values of a loop's `readers`, and then its requirements.
-fn compile<'g>(
+/// The values of a loop's `results`, and then its requirements.
+pub fn compile<'g>(
     graph: &'g Graph,
     looped: &graph::Loop,
     inputs: &[Value<'g>],
-    readers: &[Value<'g>],
+    results: &[Op],
 ) -> Result<Vec<Value<'g>>> {
-    let (body, wanted) = inline(graph, looped, inputs, readers)?;
+    let (body, wanted) = inline(graph, looped, inputs, results)?;
     let mut fused = Fused::new(body);
     if fused.body.steps == 0 || fused.body.states.is_empty() {
         return answers(&fused, &wanted);
@@ -91,20 +111,19 @@ fn compile<'g>(
     fused.recurrence = Some(Recurrence::Stepped(Stepped::new(placement, remembered)));
     let answers = answers(&fused, &wanted)?;
     let Some(Recurrence::Stepped(stepped)) = &fused.recurrence else { unreachable!("it was just set") };
-    stepped.finish(&fused, &answers, &reason)
+    stepped.finish(&fused, &answers, &graph::Loop { reason: reason.into(), ..looped.clone() })
 }
 
-/// Builds as much of a loop's step as its readers and requirements need.
+/// Builds as much of a loop's step as some results and the requirements need.
 fn inline<'g>(
     graph: &'g Graph,
     looped: &graph::Loop,
     inputs: &[Value<'g>],
-    readers: &[Value<'g>],
+    results: &[Op],
 ) -> Result<(Body<'g>, Vec<Wanted<'g>>)> {
     let step = &looped.step;
-    let results: Vec<Op> = readers.iter().map(|reader| reader.node().op.clone()).collect();
     let mut builder = Loop::new(graph, looped.steps, looped.batch, looped.reverse);
-    let values = step.body().inline(graph, step.needed_by(&results), |index| match index {
+    let values = step.body().inline(graph, step.needed_by(results), |index| match index {
         _ if step.slices().contains(&index) => builder.slice_of(inputs[index]),
         _ if step.states().contains(&index) => Ok(builder.state(inputs[index])),
         _ if index == step.time() => builder.step(),

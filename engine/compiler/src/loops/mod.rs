@@ -47,7 +47,7 @@ use cuts::Cuts;
 use deferred::Deferred;
 pub use fused::Fused;
 use fused::Recurrence;
-pub(crate) use lower::lower;
+pub(crate) use lower::{compile, lower};
 use rows::Rows;
 use scanned::Scanned;
 
@@ -56,11 +56,11 @@ use scanned::Scanned;
 #[error("{0}")]
 pub struct Refusal(pub String);
 
-type Result<T> = std::result::Result<T, Refusal>;
+pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 
 impl Refusal {
     /// Blames the operator that made `value`.
-    fn of(value: Value<'_>, reason: impl std::fmt::Display) -> Self {
+    pub(crate) fn of(value: Value<'_>, reason: impl std::fmt::Display) -> Self {
         Self(format!("{} {reason}", value.graph().origin(value.id())))
     }
 }
@@ -68,6 +68,12 @@ impl Refusal {
 impl From<TypeError> for Refusal {
     fn from(error: TypeError) -> Self {
         Self(error.0)
+    }
+}
+
+impl From<Refusal> for TypeError {
+    fn from(Refusal(reason): Refusal) -> Self {
+        Self(reason)
     }
 }
 

@@ -83,8 +83,8 @@ impl<'g> Stepped<'g> {
         is_kept_inside.then(|| Ok(self.read(body, Reading::Total, value)?.cast(value.dtype()))).transpose()
     }
 
-    /// Builds the loop, and returns `values` with its results in place of their stand-ins.
-    pub fn finish(&self, fused: &Fused<'g>, values: &[Value<'g>], reason: &str) -> Result<Vec<Value<'g>>> {
+    /// Builds the loop, which is `original` with another step, and returns `values` with its results in place of their stand-ins.
+    pub fn finish(&self, fused: &Fused<'g>, values: &[Value<'g>], original: &Loop) -> Result<Vec<Value<'g>>> {
         let (body, readings) = (&fused.body, self.readings.take());
         let graph = body.graph;
         let mut states: Vec<_> = body.states.keys().map(|&id| graph.value(id)).collect();
@@ -127,8 +127,7 @@ impl<'g> Stepped<'g> {
         let arguments = Arguments { slices, states, constants, time: body.variable(Step::time_type()) };
         let step = Arc::new(Step::new(&arguments, &outputs, &next, &[])?);
         let first_output = step.outputs().start;
-        let looped = Loop { reason: reason.into(), ..Loop::new(step, body.steps, body.batch, body.reverse) };
-        let looped = looped.run(graph, &inputs)?;
+        let looped = Loop { step, ..original.clone() }.run(graph, &inputs)?;
 
         let mut results: HashMap<NodeId, Value<'g>> = HashMap::default();
         for (&(reading, _, stand_in), index) in readings.iter().zip(indices) {

@@ -251,6 +251,6 @@ fn views_mut(work: &mut Work) -> Vec<&mut View> {
         Work::Scan(scan) => {
             scan.operands.iter_mut().chain(scan.stores.iter_mut().map(|(_, view)| view)).collect()
         }
-        Work::Conv(_) | Work::Loop(_) => Vec::new(),
+        Work::Conv(_) | Work::Loop(_) | Work::Chunked(_) | Work::RightReads(_) => Vec::new(),
     }
 }

@@ -66,6 +66,7 @@ impl Emitter<'_> {
         let node = &live[root];
         let output = || placements[root].stores[0].clone();
         let work = match &node.op {
+            _ if live.rematerialised.contains_key(&root) => None,
             Op::Apply(_) | Op::Require(_) => Some(Work::Map(self.formula(task, &node.ty).0.into_map())),
             Op::Reduce(reduction) => {
                 let (formula, registers) = self.formula(task, &live[node.inputs[0]].ty);
@@ -80,6 +81,8 @@ impl Emitter<'_> {
             }
             Op::Scan(scan) => Some(Work::Scan(self.scan(root, scan))),
             Op::Loop(looped) => Some(Work::Loop(self.stepped(root, looped)?)),
+            Op::Chunked(chunked) => Some(Work::Chunked(Box::new(self.chunked(root, chunked)))),
+            &Op::RightReads(reads) => Some(Work::RightReads(Box::new(self.right_reads(root, reads)))),
             // The parts or the loop have written these.
             Op::Concat(_) | Op::Steps(_) | Op::Final(_) | Op::History(_) => None,
             _ => {
@@ -113,18 +116,32 @@ impl Emitter<'_> {
             Op::Constant(value) => Source::constant(*value, &node.ty),
             Op::Iota => Source::positions(shape),
             _ if !self.placements[id].is_read => return None,
-            view => {
-                let input = self.source(node.inputs[0]);
-                match *view {
-                    Op::Permute(ref order) => input.with(input.layout.permute(order)),
-                    Op::Broadcast => input.with(input.layout.broadcast(shape)),
-                    Op::Slice { axis, start, step } => {
-                        input.with(input.layout.slice(axis, start, shape[axis], step))
-                    }
-                    _ => self.reshape(&input, shape),
-                }
-            }
+            _ => self.viewed(&self.source(node.inputs[0]), node),
         })
+    }
+
+    fn viewed(&mut self, input: &Source, view: &Node) -> Source {
+        let shape = &view.ty.shape;
+        match view.op {
+            Op::Permute(ref order) => input.with(input.layout.permute(order)),
+            Op::Broadcast => input.with(input.layout.broadcast(shape)),
+            Op::Slice { axis, start, step } => input.with(input.layout.slice(axis, start, shape[axis], step)),
+            _ => self.reshape(input, shape),
+        }
+    }
+
+    /// Has a formula load a node, or compute it if it is never stored. `views` apply to it from the last to the first.
+    pub fn operand(&mut self, builder: &mut Builder, id: NodeId, views: &[&Node]) -> Register {
+        let node = &self.live[id];
+        match node.op {
+            _ if !self.live.rematerialised.contains_key(&id) => builder
+                .load(&views.iter().rev().fold(self.source(id), |source, view| self.viewed(&source, view))),
+            Op::Apply(function) => {
+                let operands = node.inputs.iter().map(|&input| self.operand(builder, input, views)).collect();
+                builder.share(node.ty.dtype, Instruction::Apply(function, operands))
+            }
+            _ => self.operand(builder, node.inputs[0], &[views, &[node]].concat()),
+        }
     }
 
     /// The elementwise nodes of a task, over the shape of `space`. A reduction gets its operand's register.
@@ -133,8 +150,9 @@ impl Emitter<'_> {
         let mut registers = HashMap::default();
         for &id in task {
             let node = &self.live[id];
-            let operand =
-                |input| registers.get(input).copied().unwrap_or_else(|| builder.load(&self.sources[input]));
+            let operand = |&input| {
+                registers.get(&input).copied().unwrap_or_else(|| self.operand(&mut builder, input, &[]))
+            };
             let operands = node.inputs.iter().map(operand).collect();
             let register = match &node.op {
                 Op::Apply(function) => builder.push(node.ty.dtype, Instruction::Apply(*function, operands)),

@@ -11,13 +11,13 @@ use super::source::Source;
 /// A map in the making, whose layouts still have the shape of its nodes.
 pub struct Builder {
     pub map: Map,
-    loaded: HashMap<Source, Register>,
+    known: HashMap<(DType, Instruction), Register>,
 }
 
 impl Builder {
     pub fn new(shape: &[usize]) -> Self {
         let formula = Formula { shape: shape.into(), instructions: Vec::new() };
-        Self { map: Map { formula, ..Map::default() }, loaded: HashMap::default() }
+        Self { map: Map { formula, ..Map::default() }, known: HashMap::default() }
     }
 
     pub fn push(&mut self, dtype: DType, instruction: Instruction) -> Register {
@@ -25,13 +25,17 @@ impl Builder {
         self.map.formula.instructions.len() - 1
     }
 
+    /// As [`Self::push`], unless an equal instruction came this way before.
+    pub fn share(&mut self, dtype: DType, instruction: Instruction) -> Register {
+        let instructions = &mut self.map.formula.instructions;
+        *self.known.entry((dtype, instruction)).or_insert_with_key(|new| {
+            instructions.push(new.clone());
+            instructions.len() - 1
+        })
+    }
+
     pub fn load(&mut self, source: &Source) -> Register {
-        if let Some(&register) = self.loaded.get(source) {
-            return register;
-        }
-        let register = self.push(source.dtype, source.instruction());
-        self.loaded.insert(source.clone(), register);
-        register
+        self.share(source.dtype, source.instruction())
     }
 
     /// The map, walking its index space in the order in which its first store lies in memory.

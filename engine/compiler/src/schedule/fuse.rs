@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use ritornello_ir::graph::{Node, NodeId, Op};
+use ritornello_ir::graph::{NodeId, Op};
+use smallvec::SmallVec;
 
 use super::Aim;
 use super::live::Live;
@@ -22,8 +23,8 @@ pub const MAX_NODES: usize = 512;
 /// nodes and a reduction of one of them.
 pub type Task = Vec<NodeId>;
 
-fn is_elementwise(node: &Node) -> bool {
-    matches!(node.op, Op::Apply(_) | Op::Require(_))
+fn is_elementwise(live: &Live, id: NodeId) -> bool {
+    matches!(live[id].op, Op::Apply(_) | Op::Require(_)) && !live.rematerialised.contains_key(&id)
 }
 
 /// All live nodes, as tasks that do not depend on each other in a circle.
@@ -39,8 +40,8 @@ pub fn tasks(live: &Live, aim: Aim) -> Vec<Task> {
             tasks.len() - 1
         })
     };
-    for (id, node) in live.iter().rev() {
-        if !is_elementwise(node) {
+    for (id, _) in live.iter().rev() {
+        if !is_elementwise(live, id) {
             task_of(&mut tasks, id);
         } else if !seen[id] {
             let (mut shared, operands) = by_reduction(live, component(live, &heights, &mut seen, id));
@@ -94,7 +95,7 @@ fn heights(live: &Live) -> Vec<usize> {
     let mut heights = vec![0; live.size()];
     for (id, node) in live.iter().rev() {
         for &input in &node.inputs {
-            let fusable = is_elementwise(node) && is_elementwise(&live[input]);
+            let fusable = is_elementwise(live, id) && is_elementwise(live, input);
             heights[input] = heights[input].max(heights[id] + usize::from(!fusable));
         }
     }
@@ -106,7 +107,7 @@ fn component(live: &Live, heights: &[usize], seen: &mut [bool], start: NodeId) -
     let mut members = Vec::new();
     let mut pending = vec![start];
     while let Some(id) = pending.pop() {
-        if is_elementwise(&live[id]) && heights[id] == heights[start] && !seen[id] {
+        if is_elementwise(live, id) && heights[id] == heights[start] && !seen[id] {
             seen[id] = true;
             members.push(id);
             pending.extend(live[id].inputs.iter().chain(live.readers(id)));
@@ -124,7 +125,9 @@ fn cut_to_size(live: &Live, members: Task) -> Vec<Task> {
     // The task's nodes that have uses outside it so far, and how many.
     let mut stored: HashMap<NodeId, usize> = HashMap::default();
     for id in members {
-        let inputs = &live[id].inputs;
+        let loaded =
+            |input| live.rematerialised.get(input).map_or(std::slice::from_ref(input), Vec::as_slice);
+        let inputs: SmallVec<[_; 3]> = live[id].inputs.iter().flat_map(loaded).collect();
         let views = loads.len() + inputs.len() + (stored.len() + 1) * STORES_PER_NODE;
         if views > MAX_VIEWS || task.len() == MAX_NODES {
             tasks.push(std::mem::take(&mut task));

@@ -17,6 +17,8 @@ pub struct Live {
     readers: Vec<Vec<NodeId>>,
     is_output: Vec<bool>,
     pub outputs: Vec<NodeId>,
+    /// The nodes that each reader computes for itself, with the stored nodes that it then loads.
+    pub rematerialised: HashMap<NodeId, Vec<NodeId>>,
 }
 
 impl Live {
@@ -27,6 +29,7 @@ impl Live {
             readers: vec![Vec::new(); size],
             is_output: vec![false; size],
             outputs: outputs.iter().map(|output| output.id()).collect(),
+            rematerialised: HashMap::default(),
         };
         for &id in &live.outputs {
             live.is_output[id] = true;

@@ -3,13 +3,13 @@
 //! Once the loops are compiled, the passes run in this order, and none recurses over the graph:
 //!
 //! 1. [`select`] expands what the device has no kernel for, [`live`] keeps the nodes that matter, and [`bias`]
-//!    folds row vectors into products.
+//!    folds row vectors into products. Around chunked loops, [`rematerialise`] finds those that are never stored.
 //! 2. [`fuse`] gathers elementwise nodes, and [`order`] puts all work in order.
 //! 3. [`place`] walks back from the outputs and decides where each result is written, in the order of axes
 //!    that [`channels`] prefers.
 //! 4. [`emit`] writes the kernels, turning views into layouts. For a loop that did not fuse, [`stepped`] has
 //!    [`simplify`] rewrite the step, and then runs all these passes on it. [`conv`] gives convolutions
-//!    their epilogues.
+//!    their epilogues, and [`chunked`] writes the kernels of matrix recurrences.
 //! 5. [`memory`] moves constant work to the setup, has [`merge`] join small kernels and [`blocks`] split long
 //!    loops, and lays out the arena for the temporaries that [`lodge`] finds no output for.
 
@@ -17,6 +17,7 @@ mod bias;
 mod blocks;
 mod buffers;
 mod channels;
+mod chunked;
 mod conv;
 mod emit;
 mod formula;
@@ -28,6 +29,7 @@ mod merge;
 mod order;
 mod place;
 mod prune;
+mod rematerialise;
 mod select;
 mod simplify;
 mod source;
@@ -70,7 +72,7 @@ impl Default for Policy {
 
 /// As [`schedule`], with these choices.
 pub fn schedule_by<'g>(policy: Policy, graph: &'g Graph, outputs: &[Value<'g>]) -> Result<Program> {
-    let [outputs, requirements] = loops::lower(graph, outputs)?;
+    let [outputs, requirements] = loops::lower(graph, outputs, policy.features.chunking)?;
     let roots =
         loops::checkpoint([&outputs[..], &requirements].concat(), policy.block_bytes.unwrap_or(CHUNK_BYTES))?;
     let (outputs, requirements) = roots.split_at(outputs.len());
@@ -95,6 +97,7 @@ fn program<'g>(
     let (outputs, requirements) = roots.split_at(outputs.len());
     let mut live = live::Live::new(graph, outputs, requirements)?;
     bias::fold(&mut live);
+    rematerialise::mark(&mut live);
     let tasks = order::sorted(&live, fuse::tasks(&live, aim));
     let mut buffers = buffers::Buffers::default();
     let placements = place::placements(&live, &tasks, &mut buffers);

@@ -42,6 +42,7 @@ pub fn placements(live: &Live, tasks: &[Task], buffers: &mut Buffers) -> Vec<Pla
             placement.keep_innermost(axis, node, buffers);
         }
         match node.op {
+            _ if live.rematerialised.contains_key(&id) => {}
             // The last state is read where the last step left it.
             Op::Final(_) if reads_stepped => {}
             _ if reads_stepped => placement.settle(node, Writes::Contiguous, buffers),

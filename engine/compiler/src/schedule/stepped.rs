@@ -22,7 +22,8 @@ impl Emitter<'_> {
             count if looped.reverse => view.with(view.layout.slice(0, count - 1, count, -1)),
             _ => view,
         };
-        let mut kernel = Loop { steps: looped.steps, reason: looped.reason.clone(), ..Loop::default() };
+        let (reason, unchunked) = (looped.reason.clone(), looped.unchunked.clone());
+        let mut kernel = Loop { steps: looped.steps, reason, unchunked, ..Loop::default() };
         // A window for each argument of the step, and for each of its results that is used.
         let (mut arguments, mut results) = (Vec::new(), Vec::new());
 

@@ -68,6 +68,12 @@ impl Tape {
         self.is_replayed
     }
 
+    /// The same tape for a loop that is replayed whatever its size, as a chunked one is.
+    #[must_use]
+    pub fn replayed(self) -> Self {
+        Self { is_replayed: true, ..self }
+    }
+
     /// What to keep of a loop over the step.
     pub fn values<'g>(&self, looped: Value<'g>) -> Result<Vec<Value<'g>>> {
         let results =

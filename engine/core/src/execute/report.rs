@@ -69,7 +69,7 @@ pub struct KernelSummary {
 impl KernelSummary {
     /// Whether the kernel goes through the time steps.
     pub fn is_loop(&self) -> bool {
-        matches!(self.kernel.work, Work::Scan(_) | Work::Loop(_))
+        matches!(self.kernel.work, Work::Scan(_) | Work::Loop(_) | Work::Chunked(_))
     }
 
     /// How such a kernel ran.

@@ -65,6 +65,7 @@ fn compile(cpu: &Cpu, work: &Work) -> Result<Box<dyn Compiled>> {
         Work::ScatterAdd(operands) => Box::new(indexed::ScatterAdd(operands.clone())),
         Work::Scan(scan) => Box::new(scan::ScanKernel::new(cpu, scan)?),
         Work::Loop(looped) => Box::new(stepped::SteppedKernel::new(cpu, looped)?),
+        Work::Chunked(_) | Work::RightReads(_) => unreachable!("chunks are not among this device's features"),
     })
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The source depends on which strides are zero and, along that axis, which are one. All else is a parameter.
 
+use ritornello_ir::kernel::chunked::{CHUNK, Stage};
 use ritornello_ir::kernel::{Check, Formula, Instruction, Register, View};
 use ritornello_ir::{DType, Function, Layout};
 
@@ -22,15 +23,46 @@ pub struct Evaluator {
     rank: usize,
     axis: usize,
     index_type: &'static str,
+    loads: Vec<Load>,
     /// The statements before the loop over lanes, within it, and after it.
-    loads: Vec<String>,
+    packs: Vec<String>,
     body: Vec<String>,
     stores: Vec<String>,
+}
+
+/// What is found before any lane is computed.
+struct Load {
+    name: String,
+    /// A C type, and an expression of it. For a pack, the type of an element and a pointer to the first.
+    ty: String,
+    value: String,
+    is_pack: bool,
 }
 
 impl Evaluator {
     /// Writes the formula with its lanes along `axis`.
     pub fn new(formula: &Formula, stores: &[(Register, View)], axis: usize) -> Self {
+        let mut evaluator = Self::empty(formula, stores, axis);
+        evaluator.write(formula, stores, &[], false);
+        evaluator
+    }
+
+    /// Writes a stage for [`Self::staged`], with that many lanes along its channels.
+    pub fn of_stage(stage: &Stage, lanes: usize, approximate: bool) -> Self {
+        let (formula, stores) = (&stage.map.formula, &stage.map.stores);
+        let axis = formula.shape.len() - 1;
+        let packable = formula.shape[axis].is_multiple_of(lanes);
+        let mut evaluator = Self { lanes, packable, ..Self::empty(formula, stores, axis) };
+        evaluator.parameters.number("steps", formula.shape[0]);
+        evaluator.write(formula, stores, &stage.given, approximate);
+        let results = stage.results.iter().enumerate();
+        evaluator
+            .body
+            .extend(results.map(|(index, register)| format!("results[{index}][lane] = r{register};")));
+        evaluator
+    }
+
+    fn empty(formula: &Formula, stores: &[(Register, View)], axis: usize) -> Self {
         let views: Vec<&View> = formula.loads().chain(stores.iter().map(|(_, view)| view)).collect();
         let positions = formula.instructions.iter().filter_map(|(_, instruction)| match instruction {
             Instruction::Position(layout) => Some(layout),
@@ -39,7 +71,7 @@ impl Evaluator {
         // Half the range is left for threads and loops that overshoot the end.
         let is_small = formula.shape.iter().product::<usize>() < 1 << 30
             && views.iter().map(|view| &view.layout).chain(positions).all(|layout| span(layout) < 1 << 31);
-        let mut evaluator = Self {
+        Self {
             parameters: Parameters::default(),
             lanes: lanes(&views, formula.instructions.len(), axis),
             packable: true,
@@ -47,17 +79,29 @@ impl Evaluator {
             axis,
             index_type: if is_small { "i32" } else { "i64" },
             loads: Vec::new(),
+            packs: Vec::new(),
             body: Vec::new(),
             stores: Vec::new(),
-        };
+        }
+    }
+
+    fn write(
+        &mut self,
+        formula: &Formula,
+        stores: &[(Register, View)],
+        given: &[Register],
+        approximate: bool,
+    ) {
         for (register, (dtype, _)) in formula.instructions.iter().enumerate() {
-            let value = evaluator.instruction(formula, register);
-            evaluator.body.push(format!("const {} r{register} = {value};", register_type(*dtype)));
+            let value = match given.iter().position(|&known| known == register) {
+                Some(index) => format!("given[{index}][lane]"),
+                None => self.instruction(formula, register, approximate),
+            };
+            self.body.push(format!("const {} r{register} = {value};", register_type(*dtype)));
         }
         for (index, (register, view)) in stores.iter().enumerate() {
-            evaluator.store(&format!("out{index}"), *register, view);
+            self.store(&format!("out{index}"), *register, view);
         }
-        evaluator
     }
 
     /// Makes `evaluate` report the failures of checks.
@@ -84,9 +128,11 @@ impl Evaluator {
     /// The formula with its types and constants.
     pub fn definitions(&self) -> String {
         let Self { index_type, rank, axis, lanes, .. } = self;
-        let block = |lines: &[String], indent: usize| -> String {
-            lines.iter().map(|line| format!("{:indent$}{line}\n", "")).collect()
+        let load = |Load { name, value, is_pack, .. }: &Load| match is_pack {
+            true => format!("const auto {name} = pack_at<N>({value});"),
+            false => format!("const auto {name} = {value};"),
         };
+        let before: Vec<_> = self.loads.iter().map(load).chain(self.packs.clone()).collect();
         format!(
             "typedef {index_type} Index;\n\
              constexpr int THREADS = {THREADS}, RANK = {rank}, AXIS = {axis}, LANES = {lanes};\n\n{}\n\
@@ -94,13 +140,50 @@ impl Evaluator {
              INLINE void evaluate(const Parameters& p, const Index* at, T* results = nullptr) {{\n{}\
              #pragma unroll\n    for (int lane = 0; lane < N; ++lane) {{\n{}    }}\n{}}}\n",
             self.parameters.declaration(),
-            block(&self.loads, 4),
-            block(&self.body, 8),
-            block(&self.stores, 4),
+            lines(&before, 4),
+            lines(&self.body, 8),
+            lines(&self.stores, 4),
         )
     }
 
-    fn instruction(&mut self, formula: &Formula, register: Register) -> String {
+    /// The stage as a C struct, in which `load` is apart from `evaluate`.
+    pub fn staged(&self, name: &str, stage: &Stage) -> String {
+        let (mut fields, mut values, mut before) = (Vec::new(), Vec::new(), Vec::new());
+        for Load { name, ty, value, is_pack } in &self.loads {
+            let raw = format!("Raw<{ty}, N>");
+            fields.push(format!("{} {name};", if *is_pack { &raw } else { ty }));
+            values.push(if *is_pack { format!("{raw}::at({value})") } else { value.clone() });
+            before.push(format!(
+                "const auto {name} = loaded.{name}{};",
+                if *is_pack { ".unpacked()" } else { "" }
+            ));
+        }
+        before.extend(self.packs.clone());
+        let width = stage.map.formula.shape[self.axis];
+        format!(
+            "struct {name} {{\n    typedef {} Index;\n    \
+             static constexpr int WIDTH = {width}, IS_RAGGED = {}, LANES = {}, GIVEN = {}, RESULTS = {};\n{}\n    \
+             template <int N> struct Loaded {{\n{}    }};\n\n    \
+             template <int N> static INLINE Loaded<N> load(const Parameters& p, const Index* at) {{\n        \
+             return {{\n{}        }};\n    }}\n\n    \
+             template <int N> static INLINE void evaluate(const Parameters& p, const Index* at, const Loaded<N>& loaded,\n        \
+             const float (*given)[N], float (*results)[N], bool stores) {{\n{}        \
+             EACH(lane, N) {{\n{}        }}\n        if (!stores) return;\n{}    }}\n}};\n\n",
+            self.index_type,
+            !width.is_multiple_of(CHUNK),
+            self.lanes,
+            stage.given.len(),
+            stage.results.len(),
+            lines(&Vec::from_iter(self.parameters.declaration().lines().map(String::from)), 4),
+            lines(&fields, 8),
+            lines(&Vec::from_iter(values.iter().map(|value| format!("{value},"))), 12),
+            lines(&before, 8),
+            lines(&self.body, 12),
+            lines(&self.stores, 8),
+        )
+    }
+
+    fn instruction(&mut self, formula: &Formula, register: Register, approximate: bool) -> String {
         let (dtype, instruction) = &formula.instructions[register];
         let name = format!("in{register}");
         match instruction {
@@ -109,7 +192,7 @@ impl Evaluator {
             Instruction::Position(layout) => {
                 self.parameters.number(&name, layout.offset);
                 let first = self.first(&name, layout);
-                self.loads.push(format!("const i64 {name} = {first};"));
+                self.loads.push(Load { name: name.clone(), ty: "i64".into(), value: first, is_pack: false });
                 format!("{name} + {}", self.lane_offset(&name, layout))
             }
             Instruction::Apply(function, inputs) => {
@@ -122,7 +205,7 @@ impl Evaluator {
                     return format!("uniform_in_pack<N>(r{key}, r{draw}, in{index}, lane)");
                 }
                 let operands: Vec<_> = inputs.iter().map(|input| format!("r{input}")).collect();
-                apply(*function, formula.instructions[inputs[inputs.len() - 1]].0, &operands, false)
+                apply(*function, formula.instructions[inputs[inputs.len() - 1]].0, &operands, approximate)
             }
         }
     }
@@ -130,19 +213,20 @@ impl Evaluator {
     /// The stored element of the current lane.
     fn load(&mut self, name: &str, view: &View) -> String {
         let first = self.pointer(name, view);
-        let (statement, element) = match view.layout.strides[self.axis] {
-            0 => (format!("*({first})"), name.into()),
-            1 => (format!("pack_at<N>({first})"), format!("{name}.lanes[lane]")),
-            _ => (first, format!("{name}[{}]", self.lane_offset(name, &view.layout))),
+        let (stride, stored) = (view.layout.strides[self.axis], storage_type(view.dtype));
+        let (ty, value, element) = match stride {
+            0 => (stored.into(), format!("*({first})"), name.into()),
+            1 => (stored.into(), first, format!("{name}.lanes[lane]")),
+            _ => (format!("{stored}*"), first, format!("{name}[{}]", self.lane_offset(name, &view.layout))),
         };
-        self.loads.push(format!("const auto {name} = {statement};"));
+        self.loads.push(Load { name: name.into(), ty, value, is_pack: stride == 1 });
         element
     }
 
     /// Stores come after all loads, so a formula may update memory in place.
     fn store(&mut self, name: &str, register: Register, view: &View) {
         let first = self.pointer(name, view);
-        self.loads.push(format!("Pack<{}, N> {name};", storage_type(view.dtype)));
+        self.packs.push(format!("Pack<{}, N> {name};", storage_type(view.dtype)));
         self.body.push(format!("{name}.lanes[lane] = {};", store(view.dtype, &format!("r{register}"))));
         if view.layout.strides[self.axis] == 1 {
             self.stores.push(format!("pack_at<N>({first}) = {name};"));
@@ -188,6 +272,10 @@ impl Evaluator {
         let mut strides = layout.strides.iter().enumerate();
         self.packable &= strides.all(|(axis, stride)| axis == self.axis || stride % elements as isize == 0);
     }
+}
+
+fn lines(lines: &[String], indent: usize) -> String {
+    lines.iter().map(|line| format!("{:indent$}{line}\n", "")).collect()
 }
 
 /// The distance in elements between a layout's first and last in memory.

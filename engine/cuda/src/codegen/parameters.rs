@@ -1,9 +1,9 @@
 //! A generated kernel's one parameter: a struct of 64-bit words, declared in C and filled in at each launch.
 
+use ritornello_core::device::Address;
 use ritornello_ir::kernel::View;
 
 use super::expression::storage_type;
-use crate::kernels::Frame;
 
 /// The fields of `struct Parameters`.
 ///
@@ -51,7 +51,12 @@ impl Parameters {
             Word::Pointer { view, .. } => Word::Pointer { view, packed_alignment: 1 },
             word => word,
         };
-        self.add(&format!("{namespace}::Parameters {name}"), inner.words.into_iter().map(plain));
+        self.member(namespace, name, Self { words: inner.words.into_iter().map(plain).collect(), ..inner });
+    }
+
+    /// Adds the struct that another struct declares.
+    pub fn member(&mut self, scope: &str, name: &str, inner: Self) {
+        self.add(&format!("{scope}::Parameters {name}"), inner.words);
     }
 
     /// Adds the pointer `fault`.
@@ -65,19 +70,24 @@ impl Parameters {
     }
 
     /// Whether every pointer allows a packed launch.
-    pub fn are_aligned(&self, frame: &Frame<'_>) -> bool {
+    pub fn are_aligned(&self, address: impl Fn(&View) -> Address) -> bool {
         self.words.iter().all(|word| match word {
-            Word::Pointer { view, packed_alignment } => frame.address(view).is_multiple_of(*packed_alignment),
+            Word::Pointer { view, packed_alignment } => address(view).is_multiple_of(*packed_alignment),
             _ => true,
         })
     }
 
     /// The struct's words for one launch.
-    pub fn values(&self, frame: &Frame<'_>, packed: bool) -> impl Iterator<Item = u64> {
+    pub fn values(
+        &self,
+        address: impl Fn(&View) -> Address,
+        fault: Address,
+        packed: bool,
+    ) -> impl Iterator<Item = u64> {
         self.words.iter().map(move |word| match word {
             Word::Number(values) => values[usize::from(packed)],
-            Word::Pointer { view, .. } => frame.address(view) as u64,
-            Word::Fault => frame.fault as u64,
+            Word::Pointer { view, .. } => address(view) as u64,
+            Word::Fault => fault as u64,
         })
     }
 

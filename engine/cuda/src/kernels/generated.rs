@@ -3,15 +3,17 @@
 use ritornello_core::Result;
 use ritornello_core::device::KernelReport;
 
-use super::{Frame, Prepared};
+use super::{Frame, Prepared, in_parallel};
 use crate::codegen::{Parameters, THREADS};
 use crate::driver::{Context, Function, Launch};
 
 /// One launch, planned without a GPU. Pairs are indexed as in [`Parameters`].
-pub(super) struct Call {
+pub(crate) struct Call {
     /// The kernel's name in the source.
     pub name: &'static str,
     pub source: String,
+    /// If `source` only runs packed, the one that runs plain. It is compiled when it is first needed.
+    pub plain_source: Option<String>,
     pub parameters: Parameters,
     /// Whether to pack when the pointers allow it.
     pub packable: bool,
@@ -19,20 +21,48 @@ pub(super) struct Call {
     pub blocks: [usize; 2],
     /// Blocks along its second.
     pub layers: usize,
+    pub threads: usize,
+    pub shared_bytes: usize,
 }
 
 /// The launches that make up one kernel of a program.
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub method: &'static str,
     pub calls: Vec<Call>,
     pub scratch_bytes: usize,
 }
 
 pub(super) struct Generated {
+    context: &'static Context,
     plan: Plan,
-    functions: Vec<Function>,
+    /// For each call, that of its source and that of its plain source.
+    functions: Vec<(Function, Option<Function>)>,
     /// Kept so that a launch allocates nothing.
     words: Vec<u64>,
+}
+
+impl Default for Call {
+    fn default() -> Self {
+        let (name, source, plain_source, parameters, packable, blocks) = Default::default();
+        Self {
+            name,
+            source,
+            plain_source,
+            parameters,
+            packable,
+            blocks,
+            layers: 1,
+            threads: THREADS,
+            shared_bytes: 0,
+        }
+    }
+}
+
+impl Call {
+    pub fn launch(&self, packed: bool) -> Launch {
+        let launch = Launch::new(self.blocks[usize::from(packed)], self.threads);
+        Launch { grid: [launch.grid[0], self.layers as u32, 1], shared_bytes: self.shared_bytes, ..launch }
+    }
 }
 
 impl From<Call> for Plan {
@@ -43,8 +73,9 @@ impl From<Call> for Plan {
 
 impl Generated {
     pub fn new(context: &'static Context, plan: Plan) -> Result<Self> {
-        let functions = plan.calls.iter().map(|call| context.function(&call.source, call.name));
-        Ok(Self { functions: functions.collect::<Result<_>>()?, plan, words: Vec::new() })
+        let functions =
+            in_parallel(&plan.calls, |call| Ok((context.function(&call.source, call.name)?, None)))?;
+        Ok(Self { context, plan, functions, words: Vec::new() })
     }
 }
 
@@ -58,12 +89,18 @@ impl Prepared for Generated {
     }
 
     unsafe fn enqueue(&mut self, frame: &Frame<'_>) -> Result<()> {
-        for (call, function) in self.plan.calls.iter().zip(&self.functions) {
-            let packed = call.packable && call.parameters.are_aligned(frame);
+        for (call, (function, plain)) in self.plan.calls.iter().zip(&mut self.functions) {
+            let packed = call.packable && call.parameters.are_aligned(|view| frame.address(view));
+            let function = match (&call.plain_source, plain) {
+                (Some(source), plain @ None) if !packed => {
+                    plain.insert(self.context.function(source, call.name)?)
+                }
+                (_, Some(plain)) if !packed => plain,
+                _ => function,
+            };
             self.words.clear();
-            self.words.extend(call.parameters.values(frame, packed));
-            let mut launch = Launch::new(call.blocks[usize::from(packed)], THREADS);
-            (launch.grid[1], launch.is_early) = (call.layers as u32, frame.launches_early);
+            self.words.extend(call.parameters.values(|view| frame.address(view), frame.fault, packed));
+            let launch = Launch { is_early: frame.launches_early, ..call.launch(packed) };
             // SAFETY: the words are those that the source declares, and the kernel stays within its views.
             unsafe { function.launch(frame.stream, &launch, &self.words) }?;
         }
@@ -74,7 +111,7 @@ impl Prepared for Generated {
         let calls = &self.plan.calls;
         let describe = |call: &Call| {
             let blocks = call.blocks[usize::from(call.packable)] * call.layers;
-            format!("{blocks} x {THREADS} threads{}", if call.packable { ", packed" } else { "" })
+            format!("{blocks} x {} threads{}", call.threads, if call.packable { ", packed" } else { "" })
         };
         KernelReport {
             method: self.plan.method.into(),

@@ -23,7 +23,7 @@ pub(super) fn gather(indexed: &Indexed) -> Call {
         parameters,
         packable: inner.is_multiple_of(lanes),
         blocks: threads.map(|threads| threads.div_ceil(THREADS)),
-        layers: 1,
+        ..Call::default()
     }
 }
 
@@ -68,7 +68,7 @@ fn scatter(indexed: &Indexed, limits: &Limits) -> Call {
         parameters,
         packable: false,
         blocks: [(strips * partitions * WARP).div_ceil(THREADS); 2],
-        layers: 1,
+        ..Call::default()
     }
 }
 

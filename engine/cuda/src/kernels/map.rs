@@ -45,7 +45,7 @@ pub(super) fn plan(map: &Map, limits: &Limits) -> Call {
         packable: evaluator.packable && is_large && shape[last] >= evaluator.lanes,
         parameters: evaluator.parameters,
         blocks,
-        layers: 1,
+        ..Call::default()
     }
 }
 

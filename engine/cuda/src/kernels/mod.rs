@@ -11,15 +11,17 @@ mod stepped;
 mod tests;
 
 use ritornello_core::Result;
-use ritornello_core::device::{Address, Binding, KernelReport};
+use ritornello_core::device::{Address, Binding, Device, KernelReport};
+use ritornello_ir::kernel::chunked::Chunking;
 use ritornello_ir::kernel::{BufferIndex, Loop, Scan, View, Work};
 
 use self::generated::Generated;
+pub(crate) use self::generated::{Call, Plan};
 pub(crate) use self::parallel::in_parallel;
 use self::product::Product;
 use self::stepped::Stepped;
 use crate::driver::Stream;
-use crate::{Cuda, persistent, tile};
+use crate::{Cuda, Limits, chunked, persistent, tile};
 
 /// The buffer of a view into [`Frame::scratch`].
 pub const SCRATCH: BufferIndex = BufferIndex::MAX;
@@ -80,17 +82,27 @@ impl Frame<'_> {
 
 /// Compiles one kernel. This runs on any thread, so it must not allocate: a caller's allocator may not allow it.
 pub(crate) fn prepare(cuda: &Cuda, work: &Work) -> Result<Box<dyn Prepared>> {
-    let plan = match work {
-        Work::Map(map) => map::plan(map, cuda.limits()).into(),
-        Work::Reduce(reduce) => reduce::plan(reduce, cuda.limits()),
+    match (generated(work, cuda.limits(), cuda.features().chunking), work) {
+        (Some(plan), _) => Ok(Box::new(Generated::new(cuda.context(), plan)?)),
+        (_, Work::MatMul(product)) => Ok(Box::new(Product::new(cuda.context(), product, cuda.tf32)?)),
+        (_, Work::Scan(scan)) => prepare_scan(cuda, scan),
+        (_, Work::Loop(looped)) => prepare_loop(cuda, looped),
+        _ => unreachable!("convolutions are not among this device's features"),
+    }
+}
+
+/// The launches of a kernel that needs nothing but generated source.
+pub(crate) fn generated(work: &Work, limits: &Limits, chunking: Option<Chunking>) -> Option<Plan> {
+    Some(match work {
+        Work::Map(map) => map::plan(map, limits).into(),
+        Work::Reduce(reduce) => reduce::plan(reduce, limits),
         Work::Gather(indexed) => indexed::gather(indexed).into(),
-        Work::ScatterAdd(indexed) => indexed::scatter_add(indexed, cuda.limits()),
-        Work::MatMul(product) => return Ok(Box::new(Product::new(cuda.context(), product, cuda.tf32)?)),
-        Work::Conv(_) => unreachable!("convolutions are not among this device's features"),
-        Work::Scan(scan) => return prepare_scan(cuda, scan),
-        Work::Loop(looped) => return prepare_loop(cuda, looped),
-    };
-    Ok(Box::new(Generated::new(cuda.context(), plan)?))
+        Work::ScatterAdd(indexed) => indexed::scatter_add(indexed, limits),
+        Work::Chunked(work) => chunked::recurrence(work, limits),
+        Work::RightReads(work) => chunked::right_reads(work),
+        Work::Scan(scan) => chunked::diagonal(scan, limits, chunking?.is_forced)?,
+        Work::MatMul(_) | Work::Conv(_) | Work::Loop(_) => return None,
+    })
 }
 
 fn prepare_loop(cuda: &Cuda, looped: &Loop) -> Result<Box<dyn Prepared>> {

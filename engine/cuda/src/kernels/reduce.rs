@@ -70,6 +70,7 @@ fn pass(reduce: &Reduce, wanted_blocks: usize) -> (Call, View) {
         parameters: evaluator.parameters,
         blocks: [blocks; 2],
         layers,
+        ..Call::default()
     };
     (call, partial)
 }

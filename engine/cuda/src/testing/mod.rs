@@ -1,6 +1,8 @@
 //! What the tests of every kernel and schedule share.
 
 pub mod cells;
+#[cfg(target_os = "linux")]
+mod host;
 mod problem;
 mod run;
 
@@ -9,6 +11,8 @@ use std::io::Write;
 
 use ritornello_ir::{DType, Function};
 
+#[cfg(target_os = "linux")]
+pub use self::host::HostKernels;
 pub use self::problem::{Problem, assert_close, relative_error};
 pub use self::run::Run;
 use crate::libraries::Library;

@@ -33,6 +33,10 @@ impl Problem {
         self.input(Array::from_scalars(dtype, shape, (0..count).map(value)).unwrap())
     }
 
+    pub fn inputs(&self) -> Vec<Array> {
+        self.inputs.borrow().clone()
+    }
+
     pub fn program<'g>(&'g self, outputs: &[Value<'g>]) -> Result<Program> {
         self.graph.take_error()?;
         Ok(schedule(&self.graph, outputs)?)

@@ -3,6 +3,7 @@
 //! A graph is built through [`Value`]s, and simplifies as it grows: equal nodes are shared, constants are
 //! folded, and views of views collapse.
 
+mod chunked;
 mod contraction;
 mod elementwise;
 mod node;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+pub use chunked::{Chunked, RightReads};
 pub use elementwise::Operand;
 pub use node::{Node, NodeId, Op, Scan};
 pub use rewrite::{ancestors, rewrite};

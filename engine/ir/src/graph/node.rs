@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Loop, Window};
+use super::{Chunked, Loop, RightReads, Window};
 use crate::scan::{Cell, NodeIndex};
 use crate::{Array, Function, Reduction, Scalar, TensorType};
 
@@ -65,8 +65,12 @@ pub enum Op {
     ScatterAdd,
     /// A fused loop over the inputs. It has no value of its own: `Steps` and `Final` read it.
     Scan(Arc<Scan>),
-    /// A loop over the inputs whose step is a graph. Like a scan, it is read by the next four.
+    /// A loop over the inputs whose step is a graph. Like a scan, it is read by its results, below.
     Loop(Arc<Loop>),
+    /// A matrix recurrence. It has no value of its own either.
+    Chunked(Arc<Chunked>),
+    /// Reads of such recurrences from the other side.
+    RightReads(RightReads),
     /// The values that a node of a loop's body takes, along a new first axis. A scan's are `[steps, batch, width]`.
     Steps(NodeIndex),
     /// The value of a state after the last step. A scan's is `[batch, width]`.

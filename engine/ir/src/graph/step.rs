@@ -41,6 +41,8 @@ pub struct Loop {
     pub reverse: bool,
     /// Why the loop does not fuse, once the compiler has tried.
     pub reason: Arc<str>,
+    /// Why its matrix state is not chunked, on a device that could.
+    pub unchunked: Arc<str>,
 }
 
 impl<T: Copy> Arguments<T> {
@@ -152,7 +154,7 @@ impl Step {
 impl Loop {
     /// A loop that the compiler has not seen yet.
     pub fn new(step: Arc<Step>, steps: usize, batch: usize, reverse: bool) -> Self {
-        Self { step, steps, batch, reverse, reason: Arc::default() }
+        Self { step, steps, batch, reverse, reason: Arc::default(), unchunked: Arc::default() }
     }
 
     /// The type that each input must have.

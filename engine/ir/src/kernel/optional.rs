@@ -1,5 +1,6 @@
 //! The kernels that not every device has.
 
+use super::chunked::Chunking;
 use super::{Map, Register, View};
 use crate::graph::Track;
 
@@ -10,6 +11,8 @@ pub struct Features {
     pub convolves: bool,
     /// Products of contiguous `U8` rows and `I8` matrices, with `F32` results, on their own and in a scan.
     pub multiplies_bytes: bool,
+    /// Those of [`super::chunked`].
+    pub chunking: Option<Chunking>,
 }
 
 /// An `F32` convolution over two axes, with the channels last. The views are contiguous.

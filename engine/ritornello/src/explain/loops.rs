@@ -25,6 +25,9 @@ pub struct Loop {
     /// Why a loop launches kernels at each step, where the compiler could not fuse it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unfused: Option<String>,
+    /// Why a matrix state goes step by step, on a device that could run it in chunks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unchunked: Option<String>,
     /// How many times in a step every hidden unit waits for every other. `None` without a fused loop.
     pub stages: Option<usize>,
     /// Work that is done for all steps at once, before the loop.
@@ -46,16 +49,21 @@ impl Loop {
         let own: Vec<_> = working_for(&report.operator, kernels).filter(|_| !is_unrolled).collect();
         let first_scan = own.iter().position(|kernel| kernel.is_loop());
         let [hoisted, sunk] = around_scans(&own, first_scan.unwrap_or(own.len()));
+        let loops = || {
+            own.iter().filter_map(|summary| match &summary.kernel.work {
+                Work::Loop(looped) => Some((looped, &summary.report.method)),
+                _ => None,
+            })
+        };
+        let local = |reason: &str| reason.replace(&format!("{} > ", report.operator), "");
         Self {
             operator: report.operator.clone(),
             schedule: report.schedule.clone(),
             detail: report.detail.clone(),
-            unfused: own.iter().find_map(|summary| match &summary.kernel.work {
-                Work::Loop(looped) if summary.report.method == "stepped" => {
-                    Some(looped.reason.replace(&format!("{} > ", report.operator), ""))
-                }
-                _ => None,
-            }),
+            unfused: loops()
+                .find(|(_, method)| *method == "stepped")
+                .map(|(looped, _)| local(&looped.reason)),
+            unchunked: loops().map(|(looped, _)| local(&looped.unchunked)).find(|reason| !reason.is_empty()),
             stages: own.iter().filter_map(|kernel| scan(kernel)).flat_map(|scan| scan.cell.stages()).max(),
             hoisted,
             sunk,
@@ -139,6 +147,7 @@ impl fmt::Display for Loop {
             ("schedule", self.schedule.clone()),
             ("detail", self.detail.clone()),
             ("unfused", self.unfused.clone().unwrap_or_default()),
+            ("unchunked", self.unchunked.clone().unwrap_or_default()),
             ("stages", self.stages.map(|stages| stages.to_string()).unwrap_or_default()),
             ("hoisted", self.hoisted.join("; ")),
             ("sunk", self.sunk.join("; ")),

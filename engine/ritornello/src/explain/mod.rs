@@ -132,6 +132,8 @@ fn describe(work: &Work) -> String {
         Work::ScatterAdd(indexed) => format!("scatter of {:?}", indexed.source.layout.shape),
         Work::Scan(scan) => format!("loop of {} steps, batch {}", scan.steps, scan.batch),
         Work::Loop(looped) => format!("loop of {} steps, {} kernels each", looped.steps, looped.step.len()),
+        Work::Chunked(chunked) => format!("matrix recurrence over {:?}", chunked.keys.map.formula.shape),
+        Work::RightReads(reads) => format!("right reads over {:?}", reads.keys.map.formula.shape),
     }
 }
 

@@ -145,7 +145,9 @@ impl<'a> Machine<'a> {
                 reduce.epilogue.iter().try_for_each(|map| self.run_work(&Work::Map(*map.clone())))?;
             }
             Work::MatMul(product) => self.product(product),
-            Work::Conv(_) => unreachable!("no policy here asks for convolutions"),
+            Work::Conv(_) | Work::Chunked(_) | Work::RightReads(_) => {
+                unreachable!("no policy here has features")
+            }
             Work::Gather(indexed) => self.indexed(indexed, false),
             Work::ScatterAdd(indexed) => self.indexed(indexed, true),
             Work::Scan(scan) => self.scan(scan),

@@ -37,7 +37,7 @@ fn kinds(kernels: &[Kernel]) -> Vec<&'static str> {
         Work::Reduce(_) => "reduce",
         Work::MatMul(product) if product.bias.is_some() => "product with bias",
         Work::MatMul(_) => "product",
-        Work::Conv(_) => "conv",
+        Work::Conv(_) | Work::Chunked(_) | Work::RightReads(_) => "optional",
         Work::Gather(_) => "gather",
         Work::ScatterAdd(_) => "scatter",
         Work::Scan(_) => "scan",

@@ -33,12 +33,7 @@ fn sources<'g>(problem: &'g Problem, outputs: &[Value<'g>], limits: &Limits) -> 
     let (mut calls, mut thin) = (Vec::new(), Vec::new());
     while let Some(work) = waiting.pop() {
         match &work {
-            Work::Map(map) => calls.push(map::plan(map, limits)),
-            Work::Reduce(reduce) => calls.extend(reduce::plan(reduce, limits).calls),
-            Work::Conv(_) => unreachable!("convolutions are expanded"),
-            Work::Gather(indexed) => calls.push(indexed::gather(indexed)),
-            Work::ScatterAdd(indexed) => calls.extend(indexed::scatter_add(indexed, limits).calls),
-            Work::MatMul(_) => {}
+            _ if let Some(plan) = generated(&work, limits, None) => calls.extend(plan.calls),
             Work::Scan(scan) => waiting.push(Work::Loop(stepped::unroll(scan).0)),
             Work::Loop(looped) => {
                 for work in &looped.step {
@@ -47,6 +42,7 @@ fn sources<'g>(problem: &'g Problem, outputs: &[Value<'g>], limits: &Limits) -> 
                 }
                 waiting.extend([&looped.before[..], &looped.step, &looped.after].concat());
             }
+            _ => {}
         }
     }
     Ok(calls.into_iter().map(|call| call.source).chain(thin).collect())

@@ -1,7 +1,5 @@
 //! Runs generated kernels on the host, in `f64`, so that layouts of every kind are checked without a GPU.
 
-use std::process::Command;
-
 use ritornello_compiler::tile::of_step;
 use ritornello_core::Result;
 use ritornello_ir::kernel::{Reduce, Window, Work};
@@ -13,8 +11,9 @@ use super::super::search::Walk;
 use super::super::{Plan, alignment, cost, source};
 use super::steps::{self, Extent};
 use crate::Limits;
+use crate::driver::Launch;
 use crate::kernels::SCRATCH;
-use crate::testing::{Problem, assert_close};
+use crate::testing::{HostKernels, Problem, assert_close};
 
 #[test]
 fn any_layout_gives_the_results_of_the_definition() -> Result<()> {
@@ -74,7 +73,10 @@ fn check(step: &str, extent: Extent, seed: u64) -> Result<()> {
     };
     let alignments: Vec<_> = routes.windows.iter().map(|window| alignment(start(window), window)).collect();
     let parameters: Vec<_> = routes.parameters(&tile, steps, start).collect();
-    launch(&source::generate(&analysis, &plan, &alignments).0, &parameters, plan.layout.blocks());
+    let (source, shared_bytes) = source::generate(&analysis, &plan, &alignments);
+    let launch = Launch { shared_bytes, ..Launch::new(plan.layout.blocks(), plan.layout.threads()) };
+    // SAFETY: the parameters point into buffers of the windows' sizes.
+    unsafe { HostKernels::new(&[("tile", source)]).launch(0, &launch, &parameters) };
 
     let got =
         arrays.iter().zip(&buffers).map(|(like, bytes)| Array::from_bytes(like.dtype(), like.shape(), bytes));
@@ -94,19 +96,4 @@ fn check(step: &str, extent: Extent, seed: u64) -> Result<()> {
     }
     assert_close(&got, &arrays, &format!("case {seed}, {:?}", plan.layout));
     Ok(())
-}
-
-fn launch(source: &str, parameters: &[u64], blocks: usize) {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, text) in [("kernel.cu", source), ("prelude.cuh", ""), ("host.cpp", include_str!("host.hpp"))] {
-        std::fs::write(folder.path().join(name), text).unwrap();
-    }
-    let options = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "host.cpp", "-o", "kernel.so"];
-    assert!(Command::new("c++").args(options).current_dir(&folder).status().unwrap().success(), "{source}");
-    // SAFETY: the library is the one just built, and the parameters point into buffers of the windows' sizes.
-    unsafe {
-        let library = libloading::Library::new(folder.path().join("kernel.so")).unwrap();
-        let launch = library.get::<unsafe extern "C" fn(*const u64, u32)>(b"launch").unwrap();
-        launch(parameters.as_ptr(), blocks as u32);
-    }
 }

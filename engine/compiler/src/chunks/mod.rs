@@ -1,0 +1,106 @@
+//! Rewrites a loop with a matrix state so that a device can run it a chunk of steps at a time, on tensor cores.
+//!
+//! The state must only decay, take outer products, and be read by vectors. Every matrix in such a step is a short sum
+//! of outer products, some of them scaled by a state, so every sum over one is a few reads of that state and some work on
+//! vectors. That holds for the step's gradient too, which is rewritten by the same rules and needs none of its own.
+//!
+//! 1. `views` follows the axes of the state through reshapes and transposes.
+//! 2. `terms` is the algebra of those sums, and `matrices` writes each matrix of the step as one.
+//! 3. `reads` replaces each sum over a matrix. The step is then left with vectors only.
+//! 4. `recurrence` finds the decay and the writes, and what the values make of the reads.
+//! 5. `passes` orders the work on whole sequences. `vectors` compiles what lies between as ordinary loops.
+//!
+//! `rewrite` takes one loop through these.
+
+mod matrices;
+mod passes;
+mod reads;
+mod recurrence;
+mod rewrite;
+mod terms;
+mod vectors;
+mod views;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ritornello_ir::graph::{Loop, NodeId, Op, Step};
+use ritornello_ir::kernel::chunked::{CHUNK, Chunking};
+use ritornello_ir::{DType, Graph, Layout, Value};
+
+use self::passes::Pass;
+use self::rewrite::Rewrite;
+use crate::loops::Result;
+
+/// Chunks the loops of one graph.
+pub struct Chunker<'g> {
+    chunking: Chunking,
+    /// By its stand-in, each history that is never stored. Only a chunked loop can read one.
+    histories: HashMap<NodeId, Rc<Pass<'g>>>,
+}
+
+impl<'g> Chunker<'g> {
+    pub fn new(chunking: Chunking) -> Self {
+        Self { chunking, histories: HashMap::default() }
+    }
+
+    /// Whether a value stands for a history that is not stored.
+    pub fn is_history(&self, value: Value<'g>) -> bool {
+        self.histories.contains_key(&value.id())
+    }
+
+    /// The values of a loop's `results` and then its requirements, unless it has no matrix state.
+    pub fn compile(
+        &mut self,
+        looped: &Loop,
+        inputs: &[Value<'g>],
+        results: &[Op],
+    ) -> Result<Option<Vec<Value<'g>>>> {
+        let (step, needed) = (&looped.step, looped.step.needed_by(results));
+        let mut states = self.candidates(step);
+        states.retain(|state| needed.contains(state));
+        if states.is_empty() || looped.steps < 2 {
+            return Ok(None);
+        }
+        let replayed = inputs.iter().find_map(|input| self.histories.get(&input.base().id()));
+        let inherited = replayed.map(|pass| pass.frame.clone());
+        let frame = inherited.filter(|frame| frame.count() == inputs[states[0]].count());
+        let [frame, other] = frame.map_or_else(|| frames(step, &states), |frame| [frame.clone(), frame]);
+        let mut attempt = |frame| Rewrite { looped, inputs, results, states: &states, frame }.run(self);
+        attempt(frame).or_else(|refusal| attempt(other).or(Err(refusal))).map(Some)
+    }
+
+    /// The states of a step that may be chunked: the largest, if they are matrices.
+    fn candidates(&self, step: &Step) -> Vec<NodeId> {
+        let ty = |node| &step.body().node(node).ty;
+        let least = if self.chunking.is_forced { 2 } else { CHUNK };
+        let largest = step.states().map(ty).max_by_key(|ty| ty.count()).filter(|ty| {
+            matches!(ty.shape[..], [_, .., rows, columns] if rows.min(columns) >= least)
+                && ty.dtype.computed_as() == DType::F32
+                && ty.count() > 0
+        });
+        step.states().filter(|&state| Some(ty(state)) == largest).collect()
+    }
+}
+
+/// The two ways to see the states as `[groups.., keys, values]`. The first is that with more left reads, which cost less.
+fn frames(step: &Step, states: &[NodeId]) -> [Layout; 2] {
+    let stored = Layout::contiguous(&step.body().node(states[0]).ty.shape);
+    let (mut order, last) = (Vec::from_iter(0..stored.shape.len()), stored.shape.len() - 1);
+    order.swap(last - 1, last);
+    let mut frames = [stored.clone(), stored.permute(&order)];
+    frames.sort_by_cached_key(|frame| rewrite::right_reads(step, states, frame).unwrap_or(usize::MAX));
+    frames
+}
+
+/// Whether a device that has this chunking takes a loop over the step in chunks.
+pub fn is_chunked(step: &Arc<Step>, batch: usize, chunking: Chunking) -> bool {
+    let (graph, looped) = (Graph::default(), Loop::new(step.clone(), CHUNK, batch, false));
+    let results = step.outputs().map(Op::Steps).chain((0..step.states().len()).map(Op::Final));
+    looped.input_types().is_ok_and(|types| {
+        let inputs: Vec<_> =
+            types.into_iter().enumerate().map(|(index, ty)| graph.input(index, ty)).collect();
+        matches!(Chunker::new(chunking).compile(&looped, &inputs, &Vec::from_iter(results)), Ok(Some(_)))
+    })
+}

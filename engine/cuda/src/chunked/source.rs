@@ -1,0 +1,53 @@
+//! Puts a kernel's source together from its stages, its constants and its fixed text.
+
+use std::fmt::{Display, Write};
+
+use ritornello_ir::kernel::chunked::Stage;
+
+use crate::codegen::{Evaluator, INDEXING, Parameters};
+use crate::kernels::Call;
+
+pub const PTX: &str = include_str!("ptx.cuh");
+
+/// One launch in the making.
+pub struct Source {
+    pub parameters: Parameters,
+    constants: String,
+    stages: String,
+    packable: bool,
+}
+
+impl Source {
+    pub fn new() -> Self {
+        Self {
+            parameters: Parameters::default(),
+            constants: String::new(),
+            stages: String::new(),
+            packable: true,
+        }
+    }
+
+    /// Adds an `int`, or a `bool` in effect.
+    pub fn constant(&mut self, name: &str, value: impl Display) {
+        writeln!(self.constants, "constexpr int {name} = {value};").expect("a string takes any text");
+    }
+
+    /// Adds a struct of that name, whose accesses take `lanes` channels at once, and its parameters in lower case.
+    pub fn stage(&mut self, name: &str, stage: &Stage, lanes: usize, approximate: bool) {
+        let evaluator = Evaluator::of_stage(stage, lanes, approximate);
+        self.stages += &evaluator.staged(name, stage);
+        self.packable &= evaluator.packable;
+        self.parameters.member(name, &name.to_lowercase(), evaluator.parameters);
+    }
+
+    /// The launch of the kernel of that name, which is the last of the texts. Its shape is left to the caller.
+    pub fn call(self, name: &'static str, texts: &[&str]) -> Call {
+        let (Self { parameters, constants, stages, packable }, raw) = (self, include_str!("stage.cuh"));
+        let source = |packed: bool| {
+            let declarations = format!("constexpr bool PACKED = {packed};\n{constants}\n{stages}");
+            [&[INDEXING, PTX, raw, &declarations, &parameters.declaration()], texts].concat().join("\n")
+        };
+        let (source, plain_source) = (source(packable), packable.then(|| source(false)));
+        Call { name, source, plain_source, parameters, packable, ..Call::default() }
+    }
+}
