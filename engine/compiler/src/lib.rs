@@ -14,4 +14,4 @@ pub mod steps;
 pub mod tile;
 
 pub use evaluate::evaluate;
-pub use schedule::{Policy, schedule, schedule_by};
+pub use schedule::{Policy, schedule, schedule_by, takes_any_strides};

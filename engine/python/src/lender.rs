@@ -40,7 +40,7 @@ impl Allocator for Lender {
     }
 }
 
-/// The memory of a contiguous `torch.Tensor`.
+/// The memory of a `torch.Tensor` whose elements lie without gaps.
 pub struct Loan {
     tensor: Py<PyAny>,
     address: Address,
@@ -48,7 +48,7 @@ pub struct Loan {
 }
 
 impl Loan {
-    /// The tensor must be contiguous.
+    /// The tensor must be contiguous or batch-major.
     pub fn of(tensor: Bound<'_, PyAny>) -> PyResult<Self> {
         let (address, bytes) = pytorch::memory(&tensor)?;
         // Tensors such as PyTorch's symbolic zeros have a size but no memory.
@@ -67,7 +67,7 @@ impl Loan {
     }
 
     pub fn into_memory(self) -> Memory {
-        // SAFETY: a contiguous tensor has these bytes for as long as it lasts.
+        // SAFETY: a tensor without gaps has these bytes for as long as it lasts.
         unsafe { Memory::new(self.address, self.bytes, self.tensor) }
     }
 }

@@ -88,8 +88,13 @@ pub fn empty<'py>(place: Place, layout: &Bound<'py, PyTuple>) -> PyResult<Bound<
     }
 }
 
-/// The layout of a contiguous tensor, for [`empty`].
-pub fn dense_layout<'py>(py: Python<'py>, dtype: DType, shape: &[usize]) -> PyResult<Bound<'py, PyTuple>> {
+/// The layout of a contiguous or batch-major tensor, for [`empty`].
+pub fn dense_layout<'py>(
+    py: Python<'py>,
+    dtype: DType,
+    shape: &[usize],
+    is_batch_major: bool,
+) -> PyResult<Bound<'py, PyTuple>> {
     let name = match dtype {
         DType::F64 => "float64",
         DType::F16 => "float16",
@@ -104,7 +109,10 @@ pub fn dense_layout<'py>(py: Python<'py>, dtype: DType, shape: &[usize]) -> PyRe
         DType::Bool => "bool",
         _ => "float32",
     };
-    let strides = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product::<usize>());
+    let mut strides: Vec<usize> = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
+    if is_batch_major {
+        (strides[0], strides[1]) = (strides[1], shape[0] * strides[1]);
+    }
     (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, py.import("torch")?.getattr(name)?)
         .into_pyobject(py)
 }
@@ -125,8 +133,20 @@ pub fn contiguous(tensor: Bound<'_, PyAny>) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
-pub fn each_contiguous(tensors: Tensors<'_>) -> PyResult<Tensors<'_>> {
-    tensors.into_iter().map(contiguous).collect()
+/// Whether a sequence is the transpose of a contiguous `[B, T, ...]` tensor, and not contiguous itself.
+pub fn is_batch_major(tensor: &Bound<'_, PyAny>) -> bool {
+    inspect(tensor, Description::is_batch_major) == Some(true)
+}
+
+/// The tensors, batch-major at those places and contiguous at all others. Only those that are not yet are copied.
+pub fn laid_out<'py>(tensors: Tensors<'py>, batch_major: &[usize]) -> PyResult<Tensors<'py>> {
+    let transposed = |tensor: Bound<'py, PyAny>| tensor.call_method1("transpose", (0, 1));
+    let lay_out = |(index, tensor)| match batch_major.contains(&index) {
+        true if is_batch_major(&tensor) => Ok(tensor),
+        true => transposed(contiguous(transposed(tensor)?)?),
+        false => contiguous(tensor),
+    };
+    tensors.into_iter().enumerate().map(lay_out).collect()
 }
 
 /// The size of the first axis.
@@ -137,7 +157,7 @@ pub fn length(tensor: &Bound<'_, PyAny>) -> PyResult<usize> {
     }
 }
 
-/// The address of a contiguous tensor, and its bytes.
+/// The address of a tensor without gaps, and its bytes.
 pub fn memory(tensor: &Bound<'_, PyAny>) -> PyResult<(Address, usize)> {
     match inspect(tensor, |tensor| (tensor.address(), tensor.bytes())) {
         Some(memory) => Ok(memory),

@@ -8,8 +8,8 @@
 //! 3. [`place`] walks back from the outputs and decides where each result is written, in the order of axes
 //!    that [`channels`] prefers.
 //! 4. [`emit`] writes the kernels, turning views into layouts. For a loop that did not fuse, [`stepped`] has
-//!    [`simplify`] rewrite the step, and then runs all these passes on it. [`conv`] gives convolutions
-//!    their epilogues.
+//!    [`pitch`] and [`simplify`] rewrite the step, and then runs all these passes on it. [`conv`] gives
+//!    convolutions their epilogues.
 //! 5. [`memory`] moves constant work to the setup, has [`merge`] join small kernels and [`blocks`] split long
 //!    loops, and lays out the arena for the temporaries that [`lodge`] finds no output for.
 
@@ -26,6 +26,7 @@ mod lodge;
 mod memory;
 mod merge;
 mod order;
+mod pitch;
 mod place;
 mod prune;
 mod select;
@@ -38,6 +39,7 @@ mod tests;
 use ritornello_ir::kernel::{Features, Program};
 use ritornello_ir::{Graph, Result, Value};
 
+pub use self::place::takes_any_strides;
 use crate::loops;
 
 /// What a replayed chunk of steps may take on a device that has no blocks. It then lasts far longer than its launches.

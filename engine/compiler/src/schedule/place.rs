@@ -5,7 +5,7 @@
 
 use ritornello_ir::graph::{Node, Op};
 use ritornello_ir::kernel::{Buffer, View};
-use ritornello_ir::{Layout, inverse_order};
+use ritornello_ir::{Layout, Value, inverse_order};
 
 use super::buffers::Buffers;
 use super::channels;
@@ -79,6 +79,22 @@ pub fn placements(live: &Live, tasks: &[Task], buffers: &mut Buffers) -> Vec<Pla
         placements[id] = placement;
     }
     placements
+}
+
+/// Whether a sequence can be an output with its first two axes in either order, and need no copy for that.
+pub fn takes_any_strides(sequence: Value<'_>) -> bool {
+    let is_rearranged = |value: &Value<'_>| matches!(value.node().op, Op::Reshape | Op::Permute(_));
+    let mut values = std::iter::successors(Some(sequence), |x| is_rearranged(x).then(|| x.input(0)));
+    values.all(|value| {
+        let has_both_axes = value.shape().starts_with(&sequence.shape()[..2]);
+        has_both_axes
+            && match value.node().op {
+                Op::Steps(_) => value.input(0).as_loop().is_none(),
+                Op::Concat(_) => value.inputs().into_iter().all(takes_any_strides),
+                Op::Apply(_) => true,
+                _ => is_rearranged(&value),
+            }
+    })
 }
 
 /// What a producer is able to write.

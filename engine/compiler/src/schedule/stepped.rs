@@ -5,6 +5,7 @@ use ritornello_ir::kernel::{Buffer, Kernel, Loop, Program, View, Window};
 use ritornello_ir::{DType, Graph, Layout, Result, TensorType};
 
 use super::emit::Emitter;
+use super::pitch::{Pitched, over_rows};
 use super::{Aim, Policy, simplify};
 use crate::tile;
 
@@ -24,7 +25,7 @@ impl Emitter<'_> {
         };
         let mut kernel = Loop { steps: looped.steps, reason: looped.reason.clone(), ..Loop::default() };
         // A window for each argument of the step, and for each of its results that is used.
-        let (mut arguments, mut results) = (Vec::new(), Vec::new());
+        let (mut arguments, mut results, mut pitches) = (Vec::new(), Vec::new(), Vec::new());
 
         for output in step.outputs() {
             if let Some(view) = place(Op::Steps(output)).map(in_step_order) {
@@ -34,7 +35,10 @@ impl Emitter<'_> {
         }
         for &sequence in &live[id].inputs[step.slices()] {
             let source = self.source(sequence);
-            let in_place = source.view().filter(|view| at(view, 0).layout.is_contiguous());
+            let pitched = source.view().and_then(|view| Pitched::of(&view.layout));
+            let in_place =
+                source.view().filter(|view| pitched.is_some() || at(view, 0).layout.is_contiguous());
+            pitches.push(pitched);
             let view = in_step_order(in_place.unwrap_or_else(|| self.contiguous(&source)));
             arguments.push(moving(&view));
             kernel.reads.push(view);
@@ -61,10 +65,16 @@ impl Emitter<'_> {
         }
 
         let (nodes, results): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-        let tile =
-            self.policy.tiles.then(|| tile::of_step(step, &nodes, &delays(step, &arguments))).flatten();
+        // Whole rows are too large to carry from step to step.
+        let mut delays = delays(step, &arguments);
+        delays.retain(|&(late, early)| pitches[late].is_none() && pitches[early].is_none());
+        let first_result = step.body().results().start;
+        let step = &over_rows(step, &pitches)?;
+        let nodes: Vec<_> =
+            nodes.iter().map(|node| node - first_result + step.body().results().start).collect();
+        let tile = self.policy.tiles.then(|| tile::of_step(step, &nodes, &delays)).flatten();
         kernel.tile = tile.map(|tile| (tile.into(), [&arguments[..], &results].concat()));
-        let program = step_program(self.policy, looped, &nodes)?;
+        let program = step_program(self.policy, step, looped.steps > 1, &nodes)?;
         // Of the widest type, so that the arena is aligned for any.
         let arena = TensorType::new(DType::I64, &[program.arena_bytes.div_ceil(DType::I64.size())]);
         let arena = self.buffers.temporary(&arena);
@@ -100,10 +110,10 @@ fn delays(step: &graph::Step, windows: &[Window]) -> Vec<(usize, usize)> {
 }
 
 /// The program that computes some nodes of a loop's step.
-fn step_program(policy: Policy, looped: &graph::Loop, nodes: &[NodeId]) -> Result<Program> {
-    let (graph, body, repeats) = (Graph::default(), looped.step.body(), looped.steps > 1);
+fn step_program(policy: Policy, step: &graph::Step, repeats: bool, nodes: &[NodeId]) -> Result<Program> {
+    let (graph, body) = (Graph::default(), step.body());
     let values = body.inline(&graph, nodes.iter().copied(), |index| {
-        let input = Op::Input { index, constant: looped.step.constants().contains(&index) };
+        let input = Op::Input { index, constant: step.constants().contains(&index) };
         Ok(graph.add(input, &[], body.node(index).ty.clone()))
     })?;
     let mut results: Vec<_> = nodes.iter().filter_map(|&node| values[node]).collect();

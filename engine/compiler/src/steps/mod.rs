@@ -5,6 +5,7 @@
 
 mod backward;
 mod batch_axis;
+mod factors;
 mod joint;
 mod masks;
 mod min_cut;
@@ -16,6 +17,7 @@ use ritornello_ir::graph::Op;
 use ritornello_ir::{Result, TypeError, Value};
 
 pub use backward::Backward;
+pub use factors::is_multiplied_by_weights;
 pub use masks::{Masks, masked};
 pub use tape::Tape;
 pub(crate) use tape::has_matrix_state;

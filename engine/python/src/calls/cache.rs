@@ -25,6 +25,11 @@ impl<V> Cache<V> {
         value
     }
 
+    /// The known value, or else a new one. Threads that miss at the same time each make their own.
+    pub fn get_or_make<E>(&self, key: &[usize], make: impl FnOnce() -> Result<V, E>) -> Result<Arc<V>, E> {
+        self.get(key).map_or_else(|| Ok(self.insert(key, make()?)), Ok)
+    }
+
     fn entries(&self) -> MutexGuard<'_, Entries<V>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -30,6 +30,12 @@ impl Key {
         self.0.push(word.into());
     }
 
+    /// Adds a list that may be followed by another.
+    pub fn add_list(&mut self, words: &[usize]) {
+        self.0.push(words.len());
+        self.0.extend_from_slice(words);
+    }
+
     /// Adds a tensor's device, type and shape, but for some leading axes. If the next has size `batch`, it adds only
     /// that fact. Any other value gets words that no tensor has.
     pub fn add_batched(&mut self, value: &Bound<'_, PyAny>, skipped_axes: usize, batch: usize) {

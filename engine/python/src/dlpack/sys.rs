@@ -46,10 +46,21 @@ impl Description {
     }
 
     pub fn is_row_major(&self) -> bool {
-        let mut axes = self.shape().iter().zip(self.strides()).rev();
-        let count =
-            axes.try_fold(1, |dense, (&size, &stride)| (size == 1 || stride == dense).then(|| dense * size));
-        count.is_some() || self.shape().contains(&0)
+        self.is_dense(0..self.strides().len()) || self.shape().contains(&0)
+    }
+
+    /// Whether it is not row-major, but would be with its first two axes swapped.
+    pub fn is_batch_major(&self) -> bool {
+        !self.is_row_major()
+            && self.rank >= 2
+            && self.is_dense([1, 0].into_iter().chain(2..self.shape().len()))
+    }
+
+    /// Whether the elements lie without gaps, with the axes in this order from the outermost.
+    fn is_dense(&self, order: impl DoubleEndedIterator<Item = usize>) -> bool {
+        let mut axes = order.rev().map(|axis| (self.shape()[axis], self.strides()[axis]));
+        axes.try_fold(1, |dense, (size, stride)| (size == 1 || stride == dense).then(|| dense * size))
+            .is_some()
     }
 
     fn axes(&self, first: *const i64) -> &[i64] {

@@ -1,17 +1,19 @@
 //! What a loop's programs share, whatever their lengths.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ritornello_compiler::loops::AnyLength;
-use ritornello_compiler::steps::{Backward, Masks, Tape, masked};
+use ritornello_compiler::steps::{Backward, Masks, Tape, is_multiplied_by_weights, masked};
+use ritornello_core::device::Place;
 use ritornello_core::ir::graph::{Loop, Step};
 use ritornello_core::ir::{Graph, Result, TensorType, Value, text};
 
 use super::Options;
 use super::runner::LABEL;
-use crate::calls::Cache;
+use crate::calls::{Cache, Key};
 
+const FORWARD_LOOPS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 const BACKWARD_LOOPS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 /// A step for one batch size, and for the gradients of some of its inputs.
@@ -23,9 +25,29 @@ pub struct BoundStep {
     /// Absent if no gradient can reach an input that needs one.
     pub tape: Option<Tape>,
     batch: usize,
-    forward: AnyLength,
-    /// By the results that have a gradient.
+    /// The sequences that no hoisted product needs as a time-major matrix.
+    strided: Vec<usize>,
+    first_length: OnceLock<usize>,
+    /// By the inputs that are batch-major.
+    forward: Cache<AnyLength>,
+    /// By those, and the cotangents.
     backward: Cache<(Backward, AnyLength)>,
+}
+
+/// The results that have a gradient, and those of them whose gradient is batch-major.
+#[derive(Default)]
+pub struct Cotangents {
+    pub arriving: Vec<usize>,
+    pub batch_major: Vec<usize>,
+}
+
+impl Cotangents {
+    pub fn key(&self) -> Key {
+        let mut key = Key::default();
+        key.add_list(&self.arriving);
+        key.add_list(&self.batch_major);
+        key
+    }
 }
 
 impl BoundStep {
@@ -39,7 +61,20 @@ impl BoundStep {
         let is_wanted: Vec<bool> = (0..step.time()).map(is_wanted).collect();
         let tape = (!wanted.is_empty()).then(|| Tape::new(&step, &is_wanted)).transpose()?;
         let (tape, backward) = (tape.filter(Tape::leads_anywhere), Cache::new(BACKWARD_LOOPS));
-        Ok(Self { step, options, given, tape, batch, forward: AnyLength::default(), backward })
+        let strided = step.slices().filter(|&slice| !is_multiplied_by_weights(&step, slice)).collect();
+        let (first_length, forward) = (OnceLock::new(), Cache::new(FORWARD_LOOPS));
+        Ok(Self { step, options, given, tape, batch, strided, first_length, forward, backward })
+    }
+
+    /// Whether the loop reads batch-major tensors where they lie. Their strides depend on the length, and a GPU's tile
+    /// is compiled for its strides. So there, a second length gets a copy and not another compilation.
+    pub fn reads_in_place(&self, place: Place, steps: usize) -> bool {
+        place == Place::Cpu || *self.first_length.get_or_init(|| steps) == steps
+    }
+
+    /// The inputs that may be batch-major.
+    pub fn readable_in_place(&self, place: Place, steps: usize) -> &[usize] {
+        if self.reads_in_place(place, steps) { &self.strided } else { &[] }
     }
 
     /// The types of the given inputs.
@@ -51,47 +86,56 @@ impl BoundStep {
     /// The bytes of each part of the tape.
     pub fn tape_sizes(&self, steps: usize) -> Result<Vec<usize>> {
         let graph = Graph::default();
-        Ok(self.stored(self.node(&graph, steps)?)?.into_iter().map(Value::bytes).collect())
+        Ok(self.stored(self.node(&graph, steps, &[])?)?.into_iter().map(Value::bytes).collect())
     }
 
     /// From the given inputs to the results and then the tape.
-    pub fn forward<'g>(&self, graph: &'g Graph, steps: usize) -> Result<Vec<Value<'g>>> {
-        self.forward.build(graph, steps, |graph, steps| {
-            let node = self.node(graph, steps)?;
+    pub fn forward<'g>(
+        &self,
+        graph: &'g Graph,
+        steps: usize,
+        batch_major: &[usize],
+    ) -> Result<Vec<Value<'g>>> {
+        let any_length = self.forward.get_or_make(batch_major, || Result::Ok(AnyLength::default()))?;
+        any_length.build(graph, steps, |graph, steps| {
+            let node = self.node(graph, steps, batch_major)?;
             Ok([node.loop_results()?, self.stored(node)?].concat())
         })
     }
 
-    /// From the given inputs, the tape and the gradients of the `arriving` results, to that of each given input.
+    /// From the given inputs, the tape and the cotangents, to the gradient of each given input.
     pub fn backward<'g>(
         &self,
         graph: &'g Graph,
         steps: usize,
+        batch_major: &[usize],
         tape: &Tape,
-        arriving: &[usize],
+        cotangents: &Cotangents,
     ) -> Result<Vec<Option<Value<'g>>>> {
         let arrives: Vec<bool> =
-            (0..self.step.body().results().len()).map(|x| arriving.contains(&x)).collect();
-        let known = match self.backward.get(arriving) {
-            Some(known) => known,
-            None => self
-                .backward
-                .insert(arriving, (Backward::new(&self.step, tape, &arrives)?, AnyLength::default())),
-        };
+            (0..self.step.body().results().len()).map(|x| cotangents.arriving.contains(&x)).collect();
+        let mut key = cotangents.key();
+        key.add_list(batch_major);
+        let derive = || Result::Ok((Backward::new(&self.step, tape, &arrives)?, AnyLength::default()));
+        let known = self.backward.get_or_make(key.words(), derive)?;
         let (backward, any_length) = &*known;
         let gradients = any_length.build(graph, steps, |graph, steps| {
-            let (node, mut count) = (self.node(graph, steps)?, self.given.len());
-            let mut input_like = |value: Value<'_>| {
+            let (node, mut count) = (self.node(graph, steps, batch_major)?, self.given.len());
+            let mut input_like = |value: Value<'_>, is_batch_major| {
                 count += 1;
-                graph.input(count - 1, value.ty())
+                input(graph, count - 1, value.ty(), is_batch_major)
             };
             let mut taped = tape.values(node)?;
             if !tape.is_replayed() {
-                taped = taped.into_iter().map(&mut input_like).collect();
+                taped = taped.into_iter().map(|value| input_like(value, false)).collect::<Result<_>>()?;
             }
-            let results = node.loop_results()?.into_iter().zip(&arrives);
+            let cotangent = |(index, result): (usize, _)| {
+                arrives[index]
+                    .then(|| input_like(result, cotangents.batch_major.contains(&index)))
+                    .transpose()
+            };
             let cotangents: Vec<_> =
-                results.map(|(result, arrives)| arrives.then(|| input_like(result))).collect();
+                node.loop_results()?.into_iter().enumerate().map(cotangent).collect::<Result<_>>()?;
             let gradients = backward.run(graph, &self.looped(steps), &node.inputs(), &taped, &cotangents)?;
             Ok(gradients.into_iter().flatten().collect())
         })?;
@@ -113,14 +157,23 @@ impl BoundStep {
     }
 
     /// The loop, over the given inputs.
-    fn node<'g>(&self, graph: &'g Graph, steps: usize) -> Result<Value<'g>> {
+    fn node<'g>(&self, graph: &'g Graph, steps: usize, batch_major: &[usize]) -> Result<Value<'g>> {
         graph.set_origin(LABEL.into());
-        let input = |(input, ty): (usize, TensorType)| match self.given.binary_search(&input) {
-            Ok(index) => Ok(graph.input(index, ty)),
+        let input = |(place, ty): (usize, TensorType)| match self.given.binary_search(&place) {
+            Ok(index) => input(graph, index, ty, batch_major.contains(&index)),
             Err(_) => graph.full(ty.dtype, &ty.shape, 0),
         };
         let looped = self.looped(steps);
         let inputs = looped.input_types()?.into_iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
         looped.run(graph, &inputs)
     }
+}
+
+/// An input of that type, which a graph takes in the order that it has in memory.
+fn input(graph: &Graph, index: usize, mut ty: TensorType, is_batch_major: bool) -> Result<Value<'_>> {
+    if !is_batch_major {
+        return Ok(graph.input(index, ty));
+    }
+    ty.shape.swap(0, 1);
+    graph.input(index, ty).move_axis(0, 1)
 }

@@ -15,7 +15,7 @@ use self::program::ALIGNMENT;
 pub use self::program::{Program, Run};
 use crate::calls::{Cache, Key};
 use crate::openmp::OpenMp;
-use crate::pytorch::{Tensors, each_contiguous, is_grad_enabled, length, requires_grad};
+use crate::pytorch::{Tensors, is_batch_major, is_grad_enabled, laid_out, length, requires_grad};
 use crate::{device_named, exception, released};
 
 /// On the CPU each program keeps packed copies of the weights, and on a GPU no memory at all.
@@ -47,7 +47,7 @@ pub struct Loop {
     seed: Option<Py<PyAny>>,
     /// By batch size and the inputs that need a gradient.
     steps: Cache<BoundStep>,
-    /// By those, the length, and on a CPU the number of threads.
+    /// By those, the length, the inputs that are batch-major, and on a CPU the number of threads.
     programs: Cache<Py<Program>>,
 }
 
@@ -62,24 +62,27 @@ impl Loop {
 
     /// Queues the loop on its sequences, masks, first states and weights.
     pub fn launch<'py>(&self, py: Python<'py>, batch: usize, tensors: Tensors<'py>) -> PyResult<Launch<'py>> {
-        let mut inputs = each_contiguous(tensors)?;
-        let mut key = Key::default();
-        key.add(inputs.first().map_or(Ok(0), length)?);
+        let (steps, mut key) = (tensors.first().map_or(Ok(0), length)?, Key::default());
         key.add(batch);
         if is_grad_enabled(py)? {
-            for (index, input) in inputs.iter().enumerate() {
+            for (index, input) in tensors.iter().enumerate() {
                 if requires_grad(input)? {
                     key.add(index);
                 }
             }
         }
-        let program = self.compiled(py, key.words())?;
+        let step = self.bound(py, key.words())?;
+        let mut batch_major = step.readable_in_place(self.place, steps).to_vec();
+        batch_major.retain(|&index| tensors.get(index).is_some_and(is_batch_major));
+        let program = self.compiled(py, key.words(), steps, &batch_major)?;
+        let mut inputs = laid_out(tensors, &batch_major)?;
         inputs.extend(self.seed.as_ref().map(|seed| seed.bind(py).call0()).transpose()?);
         let run = program.get().run(py, &inputs, None)?;
         Ok((program, inputs, run))
     }
 
-    /// The program that tapes for the gradients of the `wanted` inputs, which are in ascending order.
+    /// The program that tapes for the gradients of the `wanted` inputs, which are in ascending order. They
+    /// are contiguous.
     fn program(
         &self,
         py: Python<'_>,
@@ -87,7 +90,7 @@ impl Loop {
         batch: usize,
         wanted: Vec<usize>,
     ) -> PyResult<Py<Program>> {
-        self.compiled(py, &[&[steps, batch], &wanted[..]].concat())
+        self.compiled(py, &[&[batch], &wanted[..]].concat(), steps, &[])
     }
 
     /// The `a` and `b` for which its tape takes at most `a * steps + b` bytes. This compiles nothing.
@@ -100,26 +103,25 @@ impl Loop {
 }
 
 impl Loop {
-    /// The program for a length, which is the first word, and for the step that the others name.
-    fn compiled(&self, py: Python<'_>, words: &[usize]) -> PyResult<Py<Program>> {
+    /// The program for a length, and for the step that the words name.
+    fn compiled(
+        &self,
+        py: Python<'_>,
+        words: &[usize],
+        steps: usize,
+        batch_major: &[usize],
+    ) -> PyResult<Py<Program>> {
         let (team, mut key) = (OpenMp::current(py)?, Key::default());
-        words
-            .iter()
-            .chain((self.place == Place::Cpu).then_some(&team.threads))
-            .for_each(|&word| key.add(word));
-        if let Some(program) = self.programs.get(key.words()) {
-            return Ok(program.clone_ref(py));
-        }
-        let program = Program::new(py, self.bound(py, &words[1..])?, words[0], self.place, team)?;
-        Ok(self.programs.insert(key.words(), Py::new(py, program)?).clone_ref(py))
+        let threads = if self.place == Place::Cpu { team.threads } else { 0 };
+        [words, &[steps, threads], batch_major].into_iter().for_each(|list| key.add_list(list));
+        let compile =
+            || Py::new(py, Program::new(py, self.bound(py, words)?, steps, batch_major, self.place, team)?);
+        Ok(self.programs.get_or_make(key.words(), compile)?.clone_ref(py))
     }
 
     /// The step for a batch size, which is the first word, and for the gradients that the others name.
     fn bound(&self, py: Python<'_>, words: &[usize]) -> PyResult<Arc<BoundStep>> {
-        if let Some(step) = self.steps.get(words) {
-            return Ok(step);
-        }
         let bind = || Ok(BoundStep::new(&self.text, words[0], self.options, &words[1..])?);
-        Ok(self.steps.insert(words, released(py, bind)?))
+        self.steps.get_or_make(words, || released(py, bind))
     }
 }

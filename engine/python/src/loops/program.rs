@@ -7,15 +7,16 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use ritornello_compiler::steps::Tape;
+use ritornello_compiler::takes_any_strides;
 use ritornello_core::device::Place;
-use ritornello_core::ir::{Graph, TensorType, Value};
+use ritornello_core::ir::{Graph, TensorType};
 
-use super::bound::BoundStep;
+use super::bound::{BoundStep, Cotangents};
 use super::runner::{Argument, Runner};
 use crate::calls::Cache;
 use crate::lender::Loan;
 use crate::openmp::OpenMp;
-use crate::pytorch::{self, Tensors, contiguous};
+use crate::pytorch::{self, Tensors, contiguous, is_batch_major, laid_out};
 use crate::released;
 
 /// As a GPU's allocator aligns, so that kernels take their widest loads.
@@ -33,13 +34,15 @@ pub struct Program {
     place: Place,
     team: OpenMp,
     inputs: Vec<TensorType>,
+    /// The inputs whose batch is their outermost axis in memory.
+    batch_major: Vec<usize>,
     results: Vec<Allocation>,
     /// The parts of the tape, with their offsets in one tensor of bytes. Autograd decides where and how long that is
     /// kept, and a tensor for each part would cost more time than all the rest of a call.
     tape: Vec<(TensorType, usize)>,
     tape_bytes: usize,
     forward: Runner,
-    /// By the results that have a gradient.
+    /// By the cotangents.
     backward: Cache<Gradients>,
 }
 
@@ -57,9 +60,9 @@ struct Gradients {
 }
 
 impl Allocation {
-    fn new(py: Python<'_>, ty: TensorType, is_stacked: bool) -> PyResult<Self> {
+    fn new(py: Python<'_>, ty: TensorType, is_stacked: bool, is_batch_major: bool) -> PyResult<Self> {
         let shape: Vec<usize> = is_stacked.then_some(1).into_iter().chain(ty.shape.clone()).collect();
-        Ok(Self { layout: pytorch::dense_layout(py, ty.dtype, &shape)?.unbind(), ty })
+        Ok(Self { layout: pytorch::dense_layout(py, ty.dtype, &shape, is_batch_major)?.unbind(), ty })
     }
 
     fn make<'py>(
@@ -79,31 +82,46 @@ impl Program {
         py: Python<'_>,
         step: Arc<BoundStep>,
         steps: usize,
+        batch_major: &[usize],
         place: Place,
         team: OpenMp,
     ) -> PyResult<Self> {
         let options = step.options;
         let (forward, inputs, mut results) = released(py, || {
             let graph = Graph::default();
-            let outputs = step.forward(&graph, steps)?;
+            let outputs = step.forward(&graph, steps, batch_major)?;
             let types: Vec<_> = outputs.iter().map(|output| output.ty()).collect();
             Ok((Runner::new(&graph, &outputs, place, options.tf32, team)?, step.input_types(steps)?, types))
         })?;
         let taped = results.split_off(step.step.body().results().len());
         let is_stacked = |index: usize| options.stacked_states && index >= step.step.outputs().len();
-        let results =
-            results.into_iter().enumerate().map(|(index, ty)| Allocation::new(py, ty, is_stacked(index)));
+        let results = results
+            .into_iter()
+            .enumerate()
+            .map(|(index, ty)| Allocation::new(py, ty, is_stacked(index), false));
         let (results, mut tape, mut tape_bytes) = (results.collect::<PyResult<_>>()?, Vec::new(), 0);
         for ty in taped {
             let offset = tape_bytes;
             tape_bytes += ty.bytes().next_multiple_of(ALIGNMENT);
             tape.push((ty, offset));
         }
-        let backward = Cache::new(BACKWARD_PROGRAMS);
-        Ok(Self { step, steps, place, team, inputs, results, tape, tape_bytes, forward, backward })
+        let (batch_major, backward) = (batch_major.to_vec(), Cache::new(BACKWARD_PROGRAMS));
+        Ok(Self {
+            step,
+            steps,
+            place,
+            team,
+            inputs,
+            batch_major,
+            results,
+            tape,
+            tape_bytes,
+            forward,
+            backward,
+        })
     }
 
-    /// Queues a run on contiguous inputs, which are on this device. Without a `tape`, it makes its own.
+    /// Queues a run on inputs that are [`laid_out`] for it on this device. Without a `tape`, it makes its own.
     pub fn run<'py>(
         &self,
         py: Python<'py>,
@@ -147,21 +165,27 @@ impl Program {
             .try_for_each(|(ty, offset)| Argument::new(&whole, *offset, ty).map(|part| arguments.push(part)))
     }
 
-    /// The program that reads the inputs, the tape, and the gradients of the `arriving` results.
-    fn gradients(&self, py: Python<'_>, tape: &Tape, arriving: &[usize]) -> PyResult<Gradients> {
+    /// The program that reads the inputs, the tape, and the cotangents.
+    fn gradients(&self, py: Python<'_>, tape: &Tape, cotangents: &Cotangents) -> PyResult<Gradients> {
         let BoundStep { step, options, given, .. } = &*self.step;
         let (runner, types) = released(py, || {
             let graph = Graph::default();
-            let gradients = self.step.backward(&graph, self.steps, tape, arriving)?;
-            let outputs: Vec<_> = gradients.iter().flatten().copied().collect();
-            let types: Vec<_> = gradients.iter().map(|gradient| gradient.map(Value::ty)).collect();
+            let gradients = self.step.backward(&graph, self.steps, &self.batch_major, tape, cotangents)?;
+            let (mut outputs, mut types) = (Vec::new(), vec![None; gradients.len()]);
+            for (index, gradient) in gradients.into_iter().enumerate() {
+                let Some(gradient) = gradient else { continue };
+                // The layout of the input suits whatever made it, but is not worth a copy.
+                let is_batch_major = self.batch_major.contains(&index) && takes_any_strides(gradient);
+                outputs.push(if is_batch_major { gradient.move_axis(0, 1)? } else { gradient });
+                types[index] = Some((gradient.ty(), is_batch_major));
+            }
             Ok((Runner::new(&graph, &outputs, self.place, options.tf32, self.team)?, types))
         })?;
         let is_stacked = |input: usize| options.stacked_states && step.states().contains(&input);
-        let tensors = given
-            .iter()
-            .zip(types)
-            .map(|(&input, ty)| ty.map(|ty| Allocation::new(py, ty, is_stacked(input))).transpose());
+        let tensors = given.iter().zip(types).map(|(&input, ty)| {
+            ty.map(|(ty, is_batch_major)| Allocation::new(py, ty, is_stacked(input), is_batch_major))
+                .transpose()
+        });
         Ok(Gradients { runner, tensors: tensors.collect::<PyResult<_>>()? })
     }
 }
@@ -176,7 +200,7 @@ impl Program {
 
     /// Queues a run, and returns its results. `tape` is a new tensor of bytes on this device.
     fn forward<'py>(&self, tape: Bound<'py, PyAny>, inputs: Tensors<'py>) -> PyResult<Tensors<'py>> {
-        Ok(self.run(tape.py(), &pytorch::each_contiguous(inputs)?, Some(tape))?.0)
+        Ok(self.run(tape.py(), &laid_out(inputs, &self.batch_major)?, Some(tape))?.0)
     }
 
     /// The gradient of each input of a forward run, given those of its results. `None` stands for none.
@@ -190,21 +214,25 @@ impl Program {
         let chosen =
             self.step.tape.as_ref().ok_or_else(|| PyValueError::new_err("the loop has no gradient"))?;
         // Hooks on saved tensors may have changed their strides.
-        let (tape, inputs) = (contiguous(tape)?, pytorch::each_contiguous(inputs)?);
+        let (tape, inputs) = (contiguous(tape)?, laid_out(inputs, &self.batch_major)?);
         let mut read = self.arguments(&inputs)?;
         self.add_tape(&tape, &mut read)?;
-        let (mut arriving, mut loans) = (Vec::new(), Vec::new());
+        let (mut given, mut loans) = (Cotangents::default(), Vec::new());
+        let in_place = self.step.reads_in_place(self.place, self.steps);
         for (index, (cotangent, result)) in cotangents.into_iter().zip(&self.results).enumerate() {
-            if let Some(cotangent) = cotangent.filter(|_| result.ty.dtype.is_float()) {
-                read.push(Argument::new(loans.push_mut(Loan::of(contiguous(cotangent)?)?), 0, &result.ty)?);
-                arriving.push(index);
+            if let Some(mut cotangent) = cotangent.filter(|_| result.ty.dtype.is_float()) {
+                if in_place && index < self.step.step.outputs().len() && is_batch_major(&cotangent) {
+                    given.batch_major.push(index);
+                } else {
+                    cotangent = contiguous(cotangent)?;
+                }
+                read.push(Argument::new(loans.push_mut(Loan::of(cotangent)?), 0, &result.ty)?);
+                given.arriving.push(index);
             }
         }
         pytorch::on_device(py, self.place, || {
-            let gradients = match self.backward.get(&arriving) {
-                Some(gradients) => gradients,
-                None => self.backward.insert(&arriving, self.gradients(py, chosen, &arriving)?),
-            };
+            let gradients =
+                self.backward.get_or_make(given.key().words(), || self.gradients(py, chosen, &given))?;
             let mut written = Vec::with_capacity(inputs.len());
             let mut make = |tensor: &Allocation| tensor.make(py, self.place, &mut written);
             let tensors = gradients
