@@ -16,4 +16,4 @@ pub mod tile;
 
 pub use chunks::is_chunked;
 pub use evaluate::evaluate;
-pub use schedule::{Policy, schedule, schedule_by};
+pub use schedule::{Policy, schedule, schedule_by, takes_any_strides};

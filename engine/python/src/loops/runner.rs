@@ -8,6 +8,7 @@ use ritornello::Result;
 use ritornello::explain::Explanation;
 use ritornello_core::device::{Address, Device, Place};
 use ritornello_core::execute::Compiled;
+use ritornello_core::ir::kernel::chunked::Chunking;
 use ritornello_core::ir::{Graph, TensorType, Value};
 use ritornello_cpu::{Cpu, CpuOptions};
 use ritornello_cuda::{Cuda, CudaOptions};
@@ -44,6 +45,16 @@ impl Argument {
     }
 }
 
+/// How a runner in that place would take matrix states.
+pub fn chunking(place: Place, tf32: bool) -> Result<Option<Chunking>> {
+    let Place::Cuda(index) = place else { return Ok(None) };
+    Ok(gpu(index, tf32, Arc::new(Lender::new(place)))?.features().chunking)
+}
+
+fn gpu(index: usize, tf32: bool, lender: Arc<Lender>) -> Result<Cuda> {
+    Cuda::new(CudaOptions { index, stream: Some(0), allocator: Some(lender), tf32, ..CudaOptions::default() })
+}
+
 impl Runner {
     /// With `tf32`, a GPU may round the factors of `F32` products to that type. The `team` serves a CPU.
     pub fn new<'g>(
@@ -54,20 +65,14 @@ impl Runner {
         team: OpenMp,
     ) -> Result<Self> {
         let lender = Arc::new(Lender::new(place));
-        let allocator = Some(lender.clone() as _);
         let (gpu, device): (_, Arc<dyn Device>) = match place {
             Place::Cuda(index) => {
-                let gpu = Cuda::new(CudaOptions {
-                    index,
-                    stream: Some(0),
-                    allocator,
-                    tf32,
-                    ..CudaOptions::default()
-                })?;
+                let gpu = gpu(index, tf32, lender.clone())?;
                 (Some(gpu.clone()), Arc::new(gpu))
             }
             _ => {
-                let (threads, team) = (team.threads, Some(Arc::new(team) as _));
+                let (threads, team, allocator) =
+                    (team.threads, Some(Arc::new(team) as _), Some(lender.clone() as _));
                 (None, Arc::new(Cpu::new(CpuOptions { threads, team, allocator, ..CpuOptions::default() })?))
             }
         };
