@@ -1,7 +1,7 @@
 //! What a device runs: kernels over strided views of numbered buffers.
 //!
 //! No view is empty, every view lies inside its buffer, and what a kernel writes overlaps nothing that it
-//! reads. Views promise only the alignment of their elements.
+//! reads, but from one of its [stages](Work::stages) to the next. Views promise only the alignment of their elements.
 
 pub mod chunked;
 mod optional;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use chunked::{Chunked, RightReads};
+use chunked::{Chunked, RightReads, Stage};
 pub use optional::{Conv, Features};
 
 use crate::scan::{Cell, NodeIndex};
@@ -320,10 +320,11 @@ impl Work {
             Self::Scan(scan) => scan.stores.iter().chain(&scan.finals).map(|(_, view)| view).collect(),
             Self::Loop(looped) => looped.writes.iter().collect(),
             Self::Chunked(x) => {
-                let stores = x.state.map.stores.iter().chain(&x.values.map.stores);
-                stores.map(|(_, view)| view).chain([&x.records]).chain(&x.checkpoints).collect()
+                let stores = [&x.state, &x.keys, &x.values].into_iter().flat_map(Stage::writes);
+                // Buffers get their memory in this order, and the records are the first to give theirs back.
+                stores.chain(&x.checkpoints).chain([&x.records]).collect()
             }
-            Self::RightReads(x) => x.keys.map.stores.iter().map(|(_, view)| view).collect(),
+            Self::RightReads(x) => x.values.writes().chain(x.keys.writes()).collect(),
         }
     }
 }

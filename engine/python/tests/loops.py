@@ -16,17 +16,18 @@ def inputs(device="cpu", steps=5, batch=3, dtype=torch.float32):
 
 def python_loop(cell, xs, state, lengths=None, resets=None, reverse=False):
     """One sequence at a time, so it needs no masks."""
-    outputs, last = [], []
-    for row in range(xs.shape[1]):
-        own = tuple(part[row : row + 1] for part in state)
-        ys = [torch.zeros_like(cell(xs[0, :1], own)[0])] * len(xs)
-        for t in sorted(range(len(xs) if lengths is None else lengths[row]), reverse=reverse):
+    outputs, last, (steps, batch) = [], [], tree_leaves(xs)[0].shape[:2]
+    for row in range(batch):
+        rows = slice(row, row + 1)
+        own = tree_map(itemgetter(rows), state)
+        ys = [torch.zeros_like(cell(tree_map(itemgetter((0, rows)), xs), own)[0])] * steps
+        for t in sorted(range(steps if lengths is None else lengths[row]), reverse=reverse):
             if resets is not None and resets[t, row]:
-                own = tuple(map(torch.zeros_like, own))
-            ys[t], own = cell(xs[t, row : row + 1], own)
+                own = tree_map(torch.zeros_like, own)
+            ys[t], own = cell(tree_map(itemgetter((t, rows)), xs), own)
         outputs.append(torch.stack(ys))
         last.append(own)
-    return torch.cat(outputs, 1), tuple(map(torch.cat, zip(*last)))
+    return torch.cat(outputs, 1), tree_map(lambda *rows: torch.cat(rows), *last)
 
 
 def flat(result):

@@ -25,29 +25,34 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ritornello_ir::graph::{Loop, NodeId, Op, Step};
+use ritornello_ir::graph::{Loop, NodeId, Op, Step, ancestors};
 use ritornello_ir::kernel::chunked::{CHUNK, Chunking};
 use ritornello_ir::{DType, Graph, Layout, Value};
 
 use self::passes::Pass;
 use self::rewrite::Rewrite;
-use crate::loops::Result;
+use crate::loops::{Refusal, Result};
 
 /// Chunks the loops of one graph.
 pub struct Chunker<'g> {
     chunking: Chunking,
     /// By its stand-in, each history that is never stored. Only a chunked loop can read one.
     histories: HashMap<NodeId, Rc<Pass<'g>>>,
+    /// Why the last loop that read one was refused.
+    obstacle: Option<Refusal>,
+    has_given_up: bool,
 }
 
 impl<'g> Chunker<'g> {
     pub fn new(chunking: Chunking) -> Self {
-        Self { chunking, histories: HashMap::default() }
+        Self { chunking, histories: HashMap::default(), obstacle: None, has_given_up: false }
     }
 
-    /// Whether a value stands for a history that is not stored.
-    pub fn is_history(&self, value: Value<'g>) -> bool {
-        self.histories.contains_key(&value.id())
+    /// Whether some values need a history after all. The graph must then be compiled again, and no loop is chunked.
+    pub fn give_up_if_read(&mut self, values: &[Value<'g>]) -> bool {
+        let is_history = |value: &Value<'g>| self.histories.contains_key(&value.id());
+        self.has_given_up = !self.histories.is_empty() && ancestors(values, |_| false).iter().any(is_history);
+        self.has_given_up
     }
 
     /// The values of a loop's `results` and then its requirements, unless it has no matrix state.
@@ -63,12 +68,23 @@ impl<'g> Chunker<'g> {
         if states.is_empty() || looped.steps < 2 {
             return Ok(None);
         }
+        if self.has_given_up {
+            return Err(self.obstacle.clone().unwrap_or(Refusal("the state of every step is read".into())));
+        }
         let replayed = inputs.iter().find_map(|input| self.histories.get(&input.base().id()));
-        let inherited = replayed.map(|pass| pass.frame.clone());
-        let frame = inherited.filter(|frame| frame.count() == inputs[states[0]].count());
-        let [frame, other] = frame.map_or_else(|| frames(step, &states), |frame| [frame.clone(), frame]);
+        let inherited =
+            replayed.map(|pass| pass.frame.clone()).filter(|x| x.count() == inputs[states[0]].count());
+        let is_gradient = inherited.is_some();
         let mut attempt = |frame| Rewrite { looped, inputs, results, states: &states, frame }.run(self);
-        attempt(frame).or_else(|refusal| attempt(other).or(Err(refusal))).map(Some)
+        let values = match inherited {
+            Some(frame) => attempt(frame),
+            None => {
+                let [better, other] = frames(step, &states);
+                attempt(better).or_else(|refusal| attempt(other).or(Err(refusal)))
+            }
+        };
+        self.obstacle = values.clone().err().filter(|_| is_gradient).or(self.obstacle.take());
+        values.map(Some)
     }
 
     /// The states of a step that may be chunked: the largest, if they are matrices.

@@ -78,8 +78,9 @@ impl<'a, 's, 'g> Passes<'a, 's, 'g> {
         Ok((0..self.states.len()).filter_map(|state| self.pass(state)).collect())
     }
 
+    /// Makes one pass, if any can be made.
     fn advance(&mut self, attempt: fn(&mut Self, Base) -> Result<bool>) -> Result<bool> {
-        (0..self.states.len()).try_fold(false, |advanced, state| Ok(attempt(self, state)? || advanced))
+        (0..self.states.len()).try_fold(false, |advanced, state| Ok(advanced || attempt(self, state)?))
     }
 
     fn pass(&self, state: Base) -> Option<Rc<Pass<'g>>> {
@@ -120,7 +121,7 @@ impl<'a, 's, 'g> Passes<'a, 's, 'g> {
             return Err(Refusal::of(late.base(), "carries a read to a later step, which writes it back"));
         }
         self.check_memory(
-            2 * record_bytes(self.parts, self.tiles(Axis::Keys), keys.len() - 1, probes.len()),
+            2 * record_bytes(self.parts, self.tiles(Axis::Keys), [keys.len() - 1, probes.len()], true),
         )?;
 
         let (keys, others) = (self.vectors.stack(&[keys, probes].concat())?, self.vectors.stack(&others)?);
@@ -148,17 +149,22 @@ impl<'a, 's, 'g> Passes<'a, 's, 'g> {
     /// Makes the right reads of a state, together with those of one that runs the other way.
     fn right_reads(&mut self, state: Base) -> Result<bool> {
         let Some(pass) = self.pass(state) else { return Ok(false) };
-        let is_opposite = |other: &Base| {
-            self.pass(*other).is_some_and(|x| x.reverse != pass.reverse && x.parts == pass.parts)
-        };
+        let vectors = Vec::from_iter(self.ready(state, false).into_iter().map(|(_, vector)| vector));
+        let vectors = self.vectors.stack(&vectors)?;
+        let opposite =
+            |other: Base| self.pass(other).filter(|x| x.reverse != pass.reverse && x.parts == pass.parts);
         let product = self.reads.iter().find_map(|read| match read.by {
-            By::State(other) if read.state == state && is_opposite(&other) => Some((read.result, other)),
+            By::State(other) if read.state == state => opposite(other).map(|_| (read.result, other)),
             _ => None,
         });
-        if product.is_none() && self.ready(state, false).is_empty() {
+        if product.is_none() && vectors.is_empty() {
             return Ok(false);
         }
-        let partner = product.map(|(_, other)| other).or_else(|| (0..self.states.len()).find(is_opposite));
+        let writes_vectors = |other: Rc<Pass<'g>>| {
+            other.recurrence.writes.iter().any(|write| vectors.iter().any(|x| x.id() == write.value.id()))
+        };
+        let writer = (0..self.states.len()).find(|&other| opposite(other).is_some_and(writes_vectors));
+        let partner = product.map(|(_, other)| other).or(writer);
         let other = partner.and_then(|other| self.pass(other));
         // A vector that reads one state is a value of the other: with a key of zero, unless it is written anyway.
         let mut writes =

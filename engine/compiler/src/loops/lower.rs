@@ -27,6 +27,20 @@ pub fn lower<'g>(
     outputs: &[Value<'g>],
     chunking: Option<Chunking>,
 ) -> ritornello_ir::Result<[Vec<Value<'g>>; 2]> {
+    let Some(mut chunker) = chunking.map(Chunker::new) else { return lower_with(graph, outputs, None) };
+    let lowered = lower_with(graph, outputs, Some(&mut chunker))?;
+    if chunker.give_up_if_read(&lowered.concat()) {
+        lower_with(graph, outputs, Some(&mut chunker))
+    } else {
+        Ok(lowered)
+    }
+}
+
+fn lower_with<'g>(
+    graph: &'g Graph,
+    outputs: &[Value<'g>],
+    mut chunker: Option<&mut Chunker<'g>>,
+) -> ritornello_ir::Result<[Vec<Value<'g>>; 2]> {
     let requirements: Vec<_> = graph.requirements().into_iter().map(|id| graph.value(id)).collect();
     let roots = [outputs, &requirements].concat();
     let mut readers: HashMap<NodeId, Vec<Value<'g>>> = HashMap::default();
@@ -38,7 +52,7 @@ pub fn lower<'g>(
     if readers.is_empty() {
         return Ok([outputs.to_vec(), requirements]);
     }
-    let (mut results, mut checks, mut chunker) = (HashMap::default(), Vec::new(), chunking.map(Chunker::new));
+    let (mut results, mut checks) = (HashMap::default(), Vec::new());
     let mut lowered = rewrite(&roots, |old, inputs| {
         let Some((looped, readers)) = old.as_loop().zip(readers.get(&old.id())) else {
             return results.remove(&old.id()).map_or_else(|| old.with_inputs(inputs), Ok);
@@ -56,13 +70,6 @@ pub fn lower<'g>(
         results.extend(readers.iter().map(|reader| reader.id()).zip(values));
         Ok(old)
     })?;
-    // A chunked loop stores no history, so it cannot be one after all if something else reads that.
-    let is_history = |value| chunker.as_ref().is_some_and(|chunker| chunker.is_history(value));
-    if chunker.is_some()
-        && ancestors(&[&lowered[..], &checks].concat(), |_| false).into_iter().any(is_history)
-    {
-        return lower(graph, outputs, None);
-    }
     let mut requirements = [lowered.split_off(outputs.len()), checks].concat();
     requirements.retain(|requirement| matches!(requirement.node().op, Op::Require(_)));
     Ok([lowered, requirements])

@@ -24,10 +24,11 @@ impl Emitter<'_> {
         let others = others.iter().map(|&input| self.operand(&mut builder, input, &[]));
         let arguments: Vec<_> = given.iter().copied().chain(others).collect();
         let results = inline(&mut builder, values, &arguments);
-        let values = Stage { map: builder.map, given, results };
+        let values = Stage::new(builder.map, given, results);
 
         let spans = keys.spans() * keys.groups();
-        let records = self.bytes(spans * SPAN / CHUNK * record_bytes(parts, keys.tiles(), writes, probes));
+        let records = self
+            .bytes(spans * SPAN / CHUNK * record_bytes(parts, keys.tiles(), [writes, probes], probes > 0));
         let is_read = live.readers(id).iter().any(|&reader| matches!(live[reader].op, Op::RightReads(_)));
         let checkpoints =
             is_read.then(|| self.bytes(spans * keys.tiles() * values.tiles() * factor_bytes(parts)));
@@ -56,7 +57,7 @@ impl Emitter<'_> {
         let mut builder = Builder::new(&self.live[operands[0]].ty.shape);
         let given = self.given(&mut builder, id, given);
         let results = operands.iter().map(|&input| self.operand(&mut builder, input, &[])).collect();
-        Stage { map: builder.map, given, results }
+        Stage::new(builder.map, given, results)
     }
 
     fn given(&self, builder: &mut Builder, id: NodeId, count: usize) -> Vec<Register> {
@@ -80,7 +81,7 @@ impl Emitter<'_> {
         builder.map.stores.extend(stores);
         let turned = Node { op: Op::Permute(order), inputs: [first][..].into(), ty };
         let results = vec![self.operand(&mut builder, first, &[&turned])];
-        Stage { map: builder.map, given: vec![last], results }
+        Stage::new(builder.map, vec![last], results)
     }
 
     /// Where a result of a node goes.

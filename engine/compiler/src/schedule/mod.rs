@@ -9,10 +9,12 @@
 //!    that [`channels`] prefers.
 //! 4. [`emit`] writes the kernels, turning views into layouts. For a loop that did not fuse, [`stepped`] has
 //!    [`pitch`] and [`simplify`] rewrite the step, and then runs all these passes on it. [`conv`] gives
-//!    convolutions their epilogues, and [`chunked`] writes the kernels of matrix recurrences.
+//!    convolutions their epilogues, and [`chunked`] writes the kernels of matrix recurrences, which
+//!    [`absorb`] the work around them.
 //! 5. [`memory`] moves constant work to the setup, has [`merge`] join small kernels and [`blocks`] split long
 //!    loops, and lays out the arena for the temporaries that [`lodge`] finds no output for.
 
+mod absorb;
 mod bias;
 mod blocks;
 mod buffers;
@@ -105,5 +107,6 @@ fn program<'g>(
     let placements = place::placements(&live, &tasks, &mut buffers);
     let (mut kernels, messages) = emit::kernels(policy, graph, &live, &tasks, &placements, &mut buffers)?;
     conv::fuse_epilogues(&mut kernels);
+    absorb::into_stages(&mut kernels, &buffers);
     Ok(Program { messages, ..memory::program(kernels, buffers, policy, aim)? })
 }

@@ -38,8 +38,15 @@ impl Tape {
         let first = problem.cut(&HashSet::default());
         let both_ends =
             |state: usize| [states[state]].into_iter().chain(joint.next(step, state)).map(Value::id);
-        let mut kept: Vec<usize> =
-            (0..states.len()).filter(|&state| first.contains(&states[state].id())).collect();
+        // Only a state can be replayed, so a matrix is kept as that, and not as something of its size that is made from it.
+        let vectors = step.slices().chain(step.outputs()).map(|node| joint.forward[node].count()).max();
+        let stands_for = |id: NodeId, state: Value<'_>| {
+            let is_matrix = state.rank() > 2 && Some(state.count() / 2) > vectors;
+            id == state.id() || is_matrix && graph.value(id).count() == state.count()
+        };
+        let mut kept: Vec<usize> = (0..states.len())
+            .filter(|&state| first.iter().any(|&id| stands_for(id, states[state])))
+            .collect();
         let free: HashSet<NodeId> = kept.iter().flat_map(|&state| both_ends(state)).collect();
         let second = problem.cut(&free);
 

@@ -38,7 +38,7 @@ INLINE States advance(const Parameters& p, const Step::Index* at, const Step::Lo
     return next;
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS) diagonal(const Parameters p) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) diagonal(const Parameters p) {
     await_earlier_kernels();
     const i32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, segment = blockIdx.y, steps = p.step.steps;
     // A thread with no column of its own repeats the last.

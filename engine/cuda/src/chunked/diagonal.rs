@@ -3,11 +3,10 @@
 use ritornello_ir::kernel::chunked::Stage;
 use ritornello_ir::kernel::{Formula, Instruction, Map, Scan, View};
 use ritornello_ir::scan::Op;
-use ritornello_ir::{DType, Layout};
+use ritornello_ir::{DType, Function, Layout};
 
 use super::linear::with_linear_parts;
-use super::matrix::{loaded_words, scratch};
-use super::source::Source;
+use super::source::{Source, scratch};
 use crate::kernels::{Call, Plan};
 use crate::{Limits, Schedule};
 
@@ -66,9 +65,7 @@ fn step(scan: &Scan, width: usize) -> Option<Stage> {
         let instruction = match node.op {
             Op::Constant(value) => Instruction::Constant(value),
             Op::Load(operand) => Instruction::Load(scan.operands[operand].clone()),
-            Op::State(state) => {
-                Instruction::Apply(ritornello_ir::Function::Cast(DType::F32), [state][..].into())
-            }
+            Op::State(state) => Instruction::Apply(Function::Cast(DType::F32), [state][..].into()),
             Op::Apply(function, ref inputs) => {
                 Instruction::Apply(function, inputs.iter().map(|x| x + states).collect())
             }
@@ -81,11 +78,7 @@ fn step(scan: &Scan, width: usize) -> Option<Stage> {
     let results = cell.states.iter().map(|state| state.next + states).collect();
     let formula = Formula { shape: [scan.steps, scan.batch, width][..].into(), instructions };
     let is_single = cell.states.iter().all(|state| cell.nodes[state.next].dtype.computed_as() == DType::F32);
-    is_single.then(|| Stage {
-        map: Map { formula, stores, checks: Vec::new() },
-        given: (0..states).collect(),
-        results,
-    })
+    is_single.then(|| Stage::new(Map { formula, stores, checks: Vec::new() }, (0..states).collect(), results))
 }
 
 /// Loads the first states, and stores the last.
@@ -100,5 +93,12 @@ fn state(scan: &Scan, width: usize) -> Stage {
     let stores = scan.finals.iter().map(|(state, view)| (*state, one_step(view))).collect();
     let formula = Formula { shape: [1, scan.batch, width][..].into(), instructions };
     let map = Map { formula, stores, checks: Vec::new() };
-    Stage { map, given: (0..states).collect(), results: (states..2 * states).collect() }
+    Stage::new(map, (0..states).collect(), (states..2 * states).collect())
+}
+
+/// The registers that one step's loads fill.
+fn loaded_words(stage: &Stage, lanes: usize) -> usize {
+    let bytes =
+        |view: &View| view.dtype.size() * if view.layout.strides.last() == Some(&0) { 1 } else { lanes };
+    stage.map.formula.loads().map(|view| bytes(view).div_ceil(size_of::<u32>())).sum()
 }

@@ -73,17 +73,18 @@ INLINE void multiply(Matrix& sums, const Factor& x, Factor y) {
     sums = PARTS == 1 ? product : sums + product;
 }
 
-// A factor in memory, which a warp moves with one access for each part.
+// A factor in memory, which a warp moves with one access for each part. Its words lie in the pairs that `y` is taken in.
 struct Stored {
     uint4 parts[PARTS][32];
 
     INLINE Factor get(int holder = lane()) const {
         Factor factor;
-        EACH(part, PARTS) factor.parts[part] = parts[part][holder];
+        EACH(part, PARTS) factor.parts[part] = paired(parts[part][holder]);
         return factor;
     }
 
-    INLINE void set(const Factor& factor) { EACH(part, PARTS) parts[part][lane()] = factor.parts[part]; }
+    INLINE void set(const Factor& factor) { EACH(part, PARTS) parts[part][lane()] = paired(factor.parts[part]); }
+    static INLINE uint4 paired(uint4 words) { return {words.x, words.z, words.y, words.w}; }
 };
 
 template <class T> INLINE T* aligned(u8* bytes) { return (T*)(bytes + (-u64(bytes) & (ALIGNMENT - 1))); }

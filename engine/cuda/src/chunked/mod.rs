@@ -16,12 +16,15 @@ pub(crate) use self::diagonal::plan as diagonal;
 pub(crate) use self::matrix::{recurrence, right_reads};
 use crate::{Architecture, Limits, Schedule};
 
+/// The shared memory that is kept for the sums of a kernel's stages.
+const SUM_BYTES: usize = 20 << 10;
+
 /// What the compiler is told, unless the GPU has no products of `BF16` or another schedule was asked for.
 pub(crate) fn chunking(limits: &Limits, forced: Option<Schedule>, tf32: bool) -> Option<Chunking> {
     let is_allowed =
         limits.architecture >= Architecture::SM_80 && forced.is_none_or(|x| x == Schedule::Chunked);
     is_allowed.then_some(Chunking {
-        shared_bytes: limits.shared_bytes_per_block,
+        shared_bytes: limits.shared_bytes_per_block - SUM_BYTES,
         tf32,
         is_forced: forced.is_some(),
     })

@@ -1,4 +1,4 @@
-// What a stage reads and writes for 16 steps of 16 channels. Loading is apart from evaluating, so that it can be far ahead.
+// What a stage reads and writes for 16 steps of 16 channels. Loading is apart from evaluating, so that it can be ahead.
 
 // The indices of one state along the axes between the steps and the channels.
 struct Group {
@@ -11,7 +11,8 @@ INLINE Group group_of(i32 number, const Divisor* extents) {
     return group;
 }
 
-// Steps past the end, and channels past the width, give zeros and store nothing.
+// Steps count in the direction of the recurrence, over a whole number of spans. A step or a channel that does not exist
+// repeats the last, and stores nothing.
 template <class Stage, Steps STEPS, int DIRECTION> struct Patch {
     typedef typename Stage::Parameters Parameters;
     typedef typename Stage::Index Index;
@@ -20,58 +21,79 @@ template <class Stage, Steps STEPS, int DIRECTION> struct Patch {
     typename Stage::template Loaded<N> loaded[TIMES][CHANNELS / N];
     i32 first_step, first_channel;
 
-    // Chunks count in the direction of the recurrence, over a whole number of spans.
     INLINE void load(const Parameters& p, const Group& group, i32 chunk, i32 tile) {
-        const i32 steps = CHUNK * chunk + (STEPS == ROWS ? first_row() : first_column());
-        first_step = DIRECTION > 0 ? steps : ((i32(p.steps) - 1) | (2 * CHUNK - 1)) - steps;
+        first_step = CHUNK * chunk + (STEPS == ROWS ? first_row() : first_column());
         first_channel = CHUNK * tile + (STEPS == ROWS ? first_column() : first_row());
         EACH(time, TIMES) EACH(pack, CHANNELS / N) {
-            Index at[RANK];
-            locate(p, group, time, pack, at);
-            loaded[time][pack] = Stage::template load<N>(p, at);
+            loaded[time][pack] = Stage::template load<N>(p, locate(p, group, first_step + time, first_channel + N * pack).at);
         }
     }
 
-    INLINE bool has_step(const Parameters& p, int time) const { return u32(first_step + DIRECTION * time) < u32(p.steps); }
+    // Has L2 fetch what a later load will want. Unlike a load, this never holds the warp up.
+    static INLINE void prefetch(const Parameters& p, const Group& group, i32 chunk, i32 tile) {
+        Stage::prefetch(p, locate(p, group, CHUNK * chunk + lane() % CHUNK, CHUNK * tile + lane() / CHUNK * 8).at);
+    }
 
-    // For one of the thread's steps.
+    INLINE bool has_step(const Parameters& p, int time) const { return time_of(p, first_step + time) < u32(p.steps); }
+    INLINE bool has_channel(int channel) const { return !Stage::IS_RAGGED || first_channel + channel < Stage::WIDTH; }
+
+    // For one of the thread's steps. Without `given`, the results must not depend on any.
     template <bool STORES>
     INLINE void evaluate_step(const Parameters& p, const Group& group, int time, const Matrix* given, Matrix* results) const {
         EACH(pack, CHANNELS / N) {
-            const bool is_inside = has_step(p, time) && (!Stage::IS_RAGGED || first_channel + N * pack < Stage::WIDTH);
             float in[Stage::GIVEN + 1][N], out[Stage::RESULTS][N];
-            EACH(index, Stage::GIVEN) EACH(i, N) in[index][i] = element(given[index], time, N * pack + i);
-            Index at[RANK];
-            locate(p, group, time, pack, at);
-            Stage::template evaluate<N>(p, at, loaded[time][pack], in, out, STORES && is_inside);
-            EACH(index, Stage::RESULTS) EACH(i, N) element(results[index], time, N * pack + i) = is_inside ? out[index][i] : 0.0f;
+            EACH(index, Stage::GIVEN) EACH(i, N) in[index][i] = given ? element(given[index], time, N * pack + i) : 0.0f;
+            const Place place = locate(p, group, first_step + time, first_channel + N * pack);
+            Stage::template evaluate<N>(p, place.at, loaded[time][pack], in, out, STORES && has_channel(N * pack) && has_step(p, time));
+            EACH(index, Stage::RESULTS) EACH(i, N) element(results[index], time, N * pack + i) = out[index][i];
         }
     }
 
-    INLINE void evaluate(const Parameters& p, const Group& group, Matrix* results) const {
-        const Matrix given[Stage::GIVEN + 1] = {};
-        EACH(time, TIMES) evaluate_step<false>(p, group, time, given, results);
+    template <bool STORES> INLINE void evaluate(const Parameters& p, const Group& group, const Matrix* given, Matrix* results) const {
+        EACH(time, TIMES) evaluate_step<STORES>(p, group, time, given, results);
     }
 
-    INLINE void store(const Parameters& p, const Group& group, const Matrix* given) const {
-        Matrix results[Stage::RESULTS];
-        EACH(time, TIMES) evaluate_step<true>(p, group, time, given, results);
-    }
-
-    // A decay that keeps the state as it is in the steps past the end.
-    INLINE Matrix as_decay(const Parameters& p, Matrix x) const {
-        EACH(time, TIMES) EACH(channel, CHANNELS) if (!has_step(p, time)) element(x, time, channel) = 1.0f;
+    // With `fill` at the steps that do not exist.
+    INLINE Matrix padded(const Parameters& p, Matrix x, float fill) const {
+        EACH(time, TIMES) EACH(channel, CHANNELS) if (!has_step(p, time)) element(x, time, channel) = fill;
         return x;
+    }
+
+    // With zeros in the channels that do not exist.
+    INLINE Matrix trimmed(Matrix x) const {
+        EACH(time, TIMES) EACH(channel, CHANNELS) if (!has_channel(channel)) element(x, time, channel) = 0.0f;
+        return x;
+    }
+
+    // The sum of the 16 channels at one of the thread's steps.
+    static INLINE float over_channels(const Matrix& x, int time) {
+        float sum = element(x, time, 0);
+        EACH(channel, CHANNELS - 1) sum += element(x, time, channel + 1);
+        EACH(bit, 5) if ((bit < 2) == (STEPS == ROWS)) sum += __shfl_xor_sync(~0u, sum, 1 << bit);
+        return sum;
+    }
+
+    static INLINE void store_sums(const Parameters& p, const Group& group, i32 step, const float* sums) {
+        if (time_of(p, step) < u32(p.steps)) Stage::store_sums(p, locate(p, group, step, 0).at, sums);
     }
 
     template <class M> static INLINE auto& element(M& x, int time, int channel) {
         return STEPS == ROWS ? x.at[time][channel] : x.at[channel][time];
     }
 
+    static INLINE u32 time_of(const Parameters& p, i32 step) {
+        return DIRECTION > 0 ? step : ((i32(p.steps) - 1) | (2 * CHUNK - 1)) - step;
+    }
+
+    struct Place {
+        Index at[RANK];
+    };
+
     // The nearest element that exists.
-    INLINE void locate(const Parameters& p, const Group& group, int time, int pack, Index* at) const {
-        at[0] = min(u32(first_step + DIRECTION * time), u32(p.steps) - 1);
-        EACH(axis, RANK - 2) at[axis + 1] = group.at[axis];
-        at[RANK - 1] = Stage::IS_RAGGED ? min(first_channel + N * pack, Stage::WIDTH - N) : first_channel + N * pack;
+    static INLINE Place locate(const Parameters& p, const Group& group, i32 step, i32 channel) {
+        Place place = {{Index(min(time_of(p, step), u32(p.steps) - 1))}};
+        EACH(axis, RANK - 2) place.at[axis + 1] = group.at[axis];
+        place.at[RANK - 1] = Stage::IS_RAGGED ? min(channel, Stage::WIDTH - N) : channel;
+        return place;
     }
 };

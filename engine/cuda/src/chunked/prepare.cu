@@ -10,34 +10,51 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) prepare(const Parameter
     const Group group = group_of(number, p.extents);
     Record& record = aligned<Record>(p.records)[number * p.chunks + chunk];
 
-    Matrix overlaps[PROBES + 1][WRITES] = {};
+    typedef Patch<Keys, ROWS, DIRECTION> KeyPatch;
+    KeyPatch ahead;
+    ahead.load(p.keys, group, chunk, 0);
+    for (int tile = 2; tile < KEY_TILES; ++tile) KeyPatch::prefetch(p.keys, group, chunk, tile);
+    Matrix overlaps[PROBES + 1][WRITES] = {}, sums[Keys::SUMS + 1] = {};
 #pragma unroll 1
-    for (int first = 0; first < KEY_TILES; first += TILES_AT_ONCE) {
-        Patch<Keys, ROWS, DIRECTION> patches[TILES_AT_ONCE];
-        EACH(tile, TILES_AT_ONCE) patches[tile].load(p.keys, group, chunk, first + tile);
-        EACH(tile, TILES_AT_ONCE) {
-            Matrix vectors[1 + WRITES + PROBES];
-            patches[tile].evaluate(p.keys, group, vectors);
-            Matrix decay = patches[tile].as_decay(p.keys, vectors[0]), *keys = vectors + 1, *probes = keys + WRITES;
-            EACH(level, 4) {
-                const int half = 1 << level;
-                EACH(probe, PROBES) EACH(key, WRITES) {
-                    Matrix product = {};
-                    multiply(product, rounded(probes[probe]), rounded(keys[key]));
-                    ELEMENTS(r, c) {
-                        if (meet_in(half, r, c) && is_later<ROWS>(r, c, half)) overlaps[probe][key].at[r][c] += product.at[r][c];
-                    }
-                }
-                const Matrix other = other_half<ROWS>(half, decay);
-                decay = decay * other;
-                EACH(key, WRITES) keys[key] = keys[key] * by_halves<ROWS>(half, other, filled(1.0f));
-                EACH(probe, PROBES) probes[probe] = probes[probe] * by_halves<ROWS>(half, filled(1.0f), other);
+    for (int tile = 0; tile < KEY_TILES; ++tile) {
+        const KeyPatch patch = ahead;
+        ahead.load(p.keys, group, chunk, min(tile + 1, KEY_TILES - 1));
+        Matrix results[Keys::RESULTS], *keys = results + 1, *probes = keys + WRITES;
+        patch.evaluate<true>(p.keys, group, nullptr, results);
+        EACH(result, Keys::RESULTS) results[result] = patch.trimmed(results[result]);
+        EACH(sum, Keys::SUMS) sums[sum] = sums[sum] + probes[PROBES + sum];
+        Matrix decay = patch.padded(p.keys, results[0], 1.0f);
+        EACH(level, 4) {
+            const int half = 1 << level;
+            EACH(probe, PROBES) EACH(key, WRITES) {
+                Matrix product = {}, &overlap = overlaps[probe][key];
+                multiply(product, rounded(probes[probe]), rounded(keys[key]));
+                ELEMENTS(r, c) if (meet_in(half, r, c) && is_later<ROWS>(r, c, half)) overlap.at[r][c] += product.at[r][c];
             }
-            EACH(probe, PROBES) record.probe(probe, first + tile).set(rounded(probes[probe]));
-            EACH(key, WRITES) record.key(key, first + tile).set(transposed(rounded(keys[key])));
-            const float* row = decay.at[0];
-            if (first_row() == 0) pack_at<4>(record.decay[first + tile] + first_column()) = {{row[0], row[1], row[2], row[3]}};
+            const Matrix other = other_half<ROWS>(half, decay);
+            decay = decay * other;
+            EACH(key, WRITES) keys[key] = keys[key] * by_halves<ROWS>(half, other, filled(1.0f));
+            EACH(probe, PROBES) probes[probe] = probes[probe] * by_halves<ROWS>(half, filled(1.0f), other);
         }
+        EACH(probe, PROBES) record.probe(probe, tile).set(rounded(probes[probe]));
+        EACH(key, WRITES) record.key(key, tile).set(transposed(rounded(keys[key])));
+        const float* row = decay.at[0];
+        if (first_row() == 0) pack_at<4>(record.decay[tile] + first_column()) = {{row[0], row[1], row[2], row[3]}};
     }
     EACH(probe, PROBES) EACH(key, WRITES) record.overlap(probe, key).set(rounded(overlaps[probe][key]));
+    EACH(r, 2) {
+        float totals[Keys::SUMS + 1];
+        EACH(sum, Keys::SUMS) totals[sum] = KeyPatch::over_channels(sums[sum], r);
+        if (first_column() == 0) KeyPatch::store_sums(p.keys, group, CHUNK * chunk + first_row() + r, totals);
+    }
+    if (!INVERTS) return;
+
+    __syncwarp();
+    ValuePatch patch;
+    patch.load(p.values, group, chunk, 0);
+    EACH(from, WRITES) {
+        Matrix none[PROBES + 1] = {}, taken[WRITES];
+        solve(p, group, patch, record, none, from, taken);
+        EACH(write, WRITES) record.inverse(write, from).set(transposed(rounded(taken[write])));
+    }
 }

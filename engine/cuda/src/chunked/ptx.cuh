@@ -19,7 +19,7 @@ INLINE void start_copy(uint4* to_shared, const uint4* from) {
 
 INLINE void end_group_of_copies() { asm volatile("cp.async.commit_group;"); }
 template <int GROUPS> INLINE void await_copies_but() { asm volatile("cp.async.wait_group %0;" : : "n"(GROUPS) : "memory"); }
-INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
+INLINE void fetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
 template <class T> INLINE T* shared_memory() {
     extern __shared__ uint4 shared[];
     return (T*)shared;

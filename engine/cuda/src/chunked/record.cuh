@@ -1,6 +1,8 @@
 // All that a chunk needs besides the state and the values.
 struct Record {
-    Stored factors[(PROBES + WRITES) * KEY_TILES + PROBES * WRITES];
+    static constexpr int VECTORS = (PROBES + WRITES) * KEY_TILES;
+
+    Stored factors[VECTORS + (PROBES + INVERTS * WRITES) * WRITES];
     // Of the whole chunk.
     float decay[KEY_TILES][CHUNK];
 
@@ -9,5 +11,45 @@ struct Record {
     // Channels by steps, decayed to the end of the chunk.
     INLINE Stored& key(int index, int tile) { return probe(PROBES + index, tile); }
     // How much each step's read sees of each earlier step's value.
-    INLINE Stored& overlap(int probe, int key) { return factors[(PROBES + WRITES) * KEY_TILES + probe * WRITES + key]; }
+    INLINE Stored& overlap(int probe, int key) { return factors[VECTORS + probe * WRITES + key]; }
+    // Where the values are affine in the reads: how much each step's value takes of what each step would write if it
+    // saw only the chunk's first state. It is the inverse of a triangular matrix.
+    INLINE Stored& inverse(int write, int from) { return overlap(PROBES + write, from); }
 };
+
+typedef Patch<Values, COLUMNS, DIRECTION> ValuePatch;
+
+// The chunk's values, given what each step reads of the chunk's first state. With a `unit` of 0 or more, they are instead
+// the linear parts of the values, with the identity matrix added to that one.
+//
+// A thread has four neighbouring steps, and goes through them in order. Each round gets four more steps right, and a
+// product tells the later steps about them. The values may be any function of the reads.
+INLINE void solve(const Parameters& p, const Group& group, const ValuePatch& patch, Record& record,
+                  const Matrix* first_reads, int unit, Matrix (&values)[WRITES]) {
+    Matrix reads[PROBES + 1], near[PROBES + 1][WRITES][2];
+    Factor far[PROBES + 1][WRITES];
+    EACH(probe, PROBES) reads[probe] = first_reads[probe];
+    EACH(probe, PROBES) EACH(key, WRITES) {
+        const Stored& overlap = record.overlap(probe, key);
+        EACH(rows, 2) near[probe][key][rows] = widened(overlap.get(lane() % 4 * 9 + 4 * rows));
+        far[probe][key] = first_row() / 4 == first_column() / 4 ? Factor{} : overlap.get();
+    }
+    EACH(round, 4) {
+        Matrix seen[PROBES + 1], results[Values::RESULTS];
+        EACH(probe, PROBES) seen[probe] = reads[probe];
+        EACH(time, 4) {
+            patch.evaluate_step<false>(p.values, group, time, seen, results);
+            EACH(write, WRITES) EACH(r, 2) {
+                float value = results[unit < 0 ? write : WRITES + write].at[r][time];
+                if (write == unit) value += first_row() + r == first_column() + time;
+                values[write].at[r][time] = value = patch.has_step(p.values, time) ? value : 0.0f;
+                EACH(probe, PROBES) EACH(later, 4) {
+                    if (later > time) seen[probe].at[r][later] += near[probe][write][later / 2].at[later % 2][time] * value;
+                }
+            }
+        }
+        EACH(probe, PROBES) EACH(write, WRITES) {
+            multiply(reads[probe], first_column() / 4 == round ? rounded(values[write]) : Factor{}, far[probe][write]);
+        }
+    }
+}

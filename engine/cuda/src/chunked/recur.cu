@@ -5,7 +5,8 @@
 // further warps run the identity matrix with only the linear part of the values. The second joins those summaries.
 
 constexpr int TILES = VALUE_TILES + (SUMMARISES ? KEY_TILES : 0), BLOCKS = (TILES + WARPS - 1) / WARPS;
-typedef Patch<Values, COLUMNS, DIRECTION> ValuePatch;
+// How many chunks ahead the inputs of the values are asked for.
+constexpr int LEAD = 6;
 
 // Each row of the transposed state becomes `row @ transition.T + offset`.
 struct Summary {
@@ -30,36 +31,20 @@ INLINE void fetch(Record& to, const Record& from) {
 }
 
 // The chunk's values, given what each step reads of the chunk's first state.
-//
-// A thread has four neighbouring steps, and goes through them in order. Each round gets four more steps right, and a
-// product tells the later steps about them. The values may be any function of the reads, linear or not.
-INLINE void solve(const Parameters& p, const Group& group, const ValuePatch& patch, bool is_identity, Record& record,
-                  const Matrix* first_reads, Matrix (&values)[WRITES]) {
-    Matrix reads[PROBES + 1], near[PROBES + 1][WRITES][2];
-    Factor far[PROBES + 1][WRITES];
-    EACH(probe, PROBES) reads[probe] = first_reads[probe];
-    EACH(probe, PROBES) EACH(key, WRITES) {
-        const Stored& overlap = record.overlap(probe, key);
-        EACH(rows, 2) near[probe][key][rows] = widened(overlap.get(lane() % 4 * 9 + 4 * rows));
-        far[probe][key] = first_row() / 4 == first_column() / 4 ? Factor{} : overlap.get();
-    }
-    EACH(round, (FEEDS_BACK ? 4 : 1)) {
-        Matrix seen[PROBES + 1], results[Values::RESULTS];
-        EACH(probe, PROBES) seen[probe] = reads[probe];
-        EACH(time, 4) {
-            patch.evaluate_step<false>(p.values, group, time, seen, results);
-            EACH(key, WRITES) EACH(r, 2) {
-                const float value = is_identity ? results[Values::RESULTS - WRITES + key].at[r][time] : results[key].at[r][time];
-                values[key].at[r][time] = value;
-                EACH(probe, PROBES) EACH(later, 4) {
-                    if (later > time) seen[probe].at[r][later] += near[probe][key][later / 2].at[later % 2][time] * value;
-                }
-            }
-        }
-        EACH(probe, PROBES) EACH(key, WRITES) {
-            multiply(reads[probe], first_column() / 4 == round ? rounded(values[key]) : Factor{}, far[probe][key]);
+INLINE void find_values(const Parameters& p, const Group& group, const ValuePatch& patch, Record& record,
+                        const Matrix* reads, bool is_identity, Factor (&factors)[WRITES]) {
+    Matrix values[WRITES] = {}, results[Values::RESULTS];
+    if (FEEDS_BACK && !INVERTS) {
+        solve(p, group, patch, record, reads, -1, values);
+    } else {
+        patch.evaluate<false>(p.values, group, reads, results);
+        EACH(from, WRITES) {
+            const Matrix alone = patch.padded(p.values, is_identity ? results[WRITES + from] : results[from], 0.0f);
+            if (!INVERTS) values[from] = alone;
+            else EACH(write, WRITES) multiply(values[write], rounded(alone), record.inverse(write, from).get());
         }
     }
+    EACH(write, WRITES) factors[write] = rounded(is_identity ? values[write] : patch.trimmed(values[write]));
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS) recur(const Parameters p) {
@@ -72,16 +57,17 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) recur(const Parameters 
     const Group group = group_of(number, p.extents);
 
     Record *ring = shared_memory<Record>(), *records = aligned<Record>(p.records) + i64(number) * chunks;
-    EACH(ahead, DEPTH - 1) fetch(ring[ahead], records[min(first + ahead, end - 1)]), end_group_of_copies();
-    ValuePatch patches[2];
-    EACH(ahead, 2) patches[ahead].load(p.values, group, first + ahead, value_tile);
+    EACH(slot, DEPTH - 1) fetch(ring[slot], records[min(first + slot, end - 1)]), end_group_of_copies();
+    ValuePatch ahead;
+    ahead.load(p.values, group, first, value_tile);
 
     Matrix state[KEY_TILES];
     Summary* summaries = (Summary*)p.summaries + i64(number) * (p.segments - 1);
     EACH(key, KEY_TILES) {
         Patch<State, ROWS, 1> patch;
         patch.load(p.state, group, value_tile, key);
-        patch.evaluate(p.state, group, state + key);
+        patch.evaluate<false>(p.state, group, nullptr, state + key);
+        state[key] = patch.padded(p.state, patch.trimmed(state[key]), 0.0f);
         if (SUMMARISES) ELEMENTS(r, c) state[key].at[r][c] = tile - VALUE_TILES == key && first_row() + r == first_column() + c;
     }
 #pragma unroll 1
@@ -89,30 +75,36 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) recur(const Parameters 
 
     int slot = 0;
 #pragma unroll 1
-    for (i32 start = first; start < end; start += 2) EACH(within, 2) {
+    for (i32 chunk = first; chunk < end; ++chunk) {
+        const ValuePatch patch = ahead;
+        ahead.load(p.values, group, chunk + 1, value_tile);
         await_copies_but<DEPTH - 2>();
         __syncthreads();
-        fetch(ring[slot ? slot - 1 : DEPTH - 1], records[min(start + within + DEPTH - 1, end - 1)]);
-        end_group_of_copies();
         Record& record = ring[slot];
-        slot = slot + 1 < DEPTH ? slot + 1 : 0;
 
-        Matrix reads[PROBES + 1] = {}, values[WRITES];
-        Stored* checkpoint = aligned<Stored>(p.checkpoints) + ((i64(number) * chunks + start) / 2 * VALUE_TILES + tile) * KEY_TILES;
+        Matrix reads[PROBES + 1] = {};
+        Stored* checkpoint = aligned<Stored>(p.checkpoints) + ((i64(number) * chunks + chunk) / 2 * VALUE_TILES + tile) * KEY_TILES;
         EACH(key, KEY_TILES) {
             const Factor factor = rounded(state[key]);
-            if (CHECKPOINTS && within == 0) checkpoint[key].set(factor);
+            if (CHECKPOINTS && chunk % 2 == 0) checkpoint[key].set(factor);
             EACH(probe, PROBES) multiply(reads[probe], factor, record.probe(probe, key).get());
         }
-        solve(p, group, patches[within], is_identity, record, reads, values);
+        Factor values[WRITES];
+        find_values(p, group, patch, record, reads, is_identity, values);
+        EACH(probe, PROBES) EACH(write, WRITES) multiply(reads[probe], values[write], record.overlap(probe, write).get());
         EACH(key, KEY_TILES) {
             const Pack<float, 4> decay = pack_at<4>(record.decay[key] + first_column());
             ELEMENTS(r, c) state[key].at[r][c] *= decay.lanes[c];
-            EACH(write, WRITES) multiply(state[key], rounded(values[write]), record.key(write, key).get());
+            EACH(write, WRITES) multiply(state[key], values[write], record.key(write, key).get());
         }
-        EACH(probe, PROBES) EACH(key, WRITES) multiply(reads[probe], rounded(values[key]), record.overlap(probe, key).get());
-        if (!SUMMARISES) patches[within].store(p.values, group, reads);
-        patches[within].load(p.values, group, start + within + 2, value_tile);
+
+        // All this runs while the tensor cores finish.
+        fetch(ring[slot ? slot - 1 : DEPTH - 1], records[min(chunk + DEPTH - 1, end - 1)]);
+        end_group_of_copies();
+        slot = slot + 1 < DEPTH ? slot + 1 : 0;
+        ValuePatch::prefetch(p.values, group, chunk + LEAD, value_tile);
+        Matrix unused[Values::RESULTS];
+        patch.evaluate<!SUMMARISES>(p.values, group, reads, unused);
     }
     await_copies_but<0>();
 
@@ -124,7 +116,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) recur(const Parameters 
         } else if (end == chunks) {
             Patch<State, ROWS, 1> patch;
             patch.load(p.state, group, tile, key);
-            patch.store(p.state, group, state + key);
+            Matrix unused;
+            patch.evaluate<true>(p.state, group, state + key, &unused);
         }
     }
 }

@@ -20,6 +20,29 @@ struct Shared {
     }
 };
 
+typedef Patch<Values, ROWS, DIRECTION> ValuePatch;
+typedef Patch<Keys, COLUMNS, DIRECTION> KeyPatch;
+
+// What each tile of channels adds to each of a stage's sums, at each step of the span.
+template <class Stage, class Patch, int TILES> struct Sums {
+    float parts[Stage::SUMS + 1][TILES][2 * CHUNK];
+
+    INLINE void add(const Patch& patch, int tile, const Matrix* results) {
+        EACH(sum, Stage::SUMS) EACH(time, Patch::TIMES) {
+            const float part = Patch::over_channels(patch.trimmed(results[Stage::RESULTS - Stage::SUMS + sum]), time);
+            if (patch.first_channel % CHUNK == 0) parts[sum][tile][(patch.first_step + time) % (2 * CHUNK)] = part;
+        }
+    }
+
+    // By the last warp, which has the least else to do.
+    INLINE void store(const typename Stage::Parameters& p, const Group& group, i32 span) const {
+        if (warp() != WARPS - 1) return;
+        float totals[Stage::SUMS + 1] = {};
+        EACH(sum, Stage::SUMS) EACH(tile, TILES) totals[sum] += parts[sum][tile][lane()];
+        Patch::store_sums(p, group, 2 * CHUNK * span + lane(), totals);
+    }
+};
+
 // `writing` in the halves of blocks that a side comes to first, and `other` in the rest.
 INLINE Matrix by_side(int side, int half, const Matrix& writing, const Matrix& other) {
     return side ? by_halves<COLUMNS>(half, other, writing) : by_halves<COLUMNS>(half, writing, other);
@@ -58,21 +81,40 @@ INLINE Factor pairs_in(int half, int side, Factor x) {
     return x;
 }
 
-INLINE void share_values(const Parameters& p, const Group& group, i32 span, Shared& shared) {
+// Asks for all else that the block will read, and for the values of one that starts when it ends.
+INLINE void prefetch_rest(const Parameters& p, const Group& group, i32 span, const Stored* const* checkpoints) {
+    constexpr int SECTOR = 32, BYTES = VALUE_TILES * KEY_TILES * sizeof(Stored);
+    for (int byte = SECTOR * threadIdx.x; byte < BYTES; byte += SECTOR * 32 * WARPS) {
+        EACH(side, 2) fetch_to_l2((const u8*)checkpoints[side] + byte);
+    }
+    for (int tile = warp(); tile < KEY_TILES; tile += WARPS) EACH(chunk, 2) KeyPatch::prefetch(p.keys, group, 2 * span + chunk, tile);
+    const i32 next = blockIdx.x + i32(p.resident), next_span = divide(next, p.groups[0]);
+    const Group next_group = group_of(next - next_span * i32(p.groups[0].size), p.extents);
+    for (int tile = warp(); tile < VALUE_TILES; tile += WARPS) EACH(chunk, 2) ValuePatch::prefetch(p.values, next_group, 2 * next_span + chunk, tile);
+}
+
+INLINE void share_values(const Parameters& p, const Group& group, i32 span, const Stored* const* checkpoints, Shared& shared) {
     constexpr int ROUNDS = (2 * VALUE_TILES + WARPS - 1) / WARPS;
-    Patch<Values, ROWS, DIRECTION> patches[ROUNDS];
+    __shared__ Sums<Values, ValuePatch, VALUE_TILES> sums;
+    ValuePatch patches[ROUNDS];
     EACH(round, ROUNDS) {
         const int job = min(round * WARPS + warp(), 2 * VALUE_TILES - 1);
         patches[round].load(p.values, group, 2 * span + job / VALUE_TILES, job % VALUE_TILES);
     }
+    prefetch_rest(p, group, span, checkpoints);
     EACH(round, ROUNDS) {
-        const int job = round * WARPS + warp();
-        Matrix values[VECTORS];
-        patches[round].evaluate(p.values, group, values);
-        if (job >= 2 * VALUE_TILES) break;
-        EACH(vector, VECTORS) shared.values[vector][job / VALUE_TILES][job % VALUE_TILES].set(rounded(values[vector]));
+        const int job = round * WARPS + warp(), chunk = job / VALUE_TILES, tile = job % VALUE_TILES;
+        if (chunk >= 2) break;
+        Matrix results[Values::RESULTS];
+        patches[round].evaluate<true>(p.values, group, nullptr, results);
+        sums.add(patches[round], tile, results);
+        EACH(vector, VECTORS) {
+            const Matrix value = patches[round].padded(p.values, patches[round].trimmed(results[vector]), 0.0f);
+            shared.values[vector][chunk][tile].set(rounded(value));
+        }
     }
     __syncthreads();
+    sums.store(p.values, group, span);
     for (int job = warp(); job < 3 * FIRST_WRITES * SECOND_WRITES; job += WARPS) {
         const int where = job % 3, first = job / 3 / SECOND_WRITES, second = FIRST_WRITES + job / 3 % SECOND_WRITES;
         Matrix sums = {};
@@ -94,7 +136,9 @@ INLINE void halve(Shared& shared, int chunk, const Matrix* decays, const Matrix*
         Factor written[VECTORS];
         EACH(vector, VECTORS) {
             const int side = side_of(vector);
-            const Matrix key = by_side(side, half, keys[vector] * sides[side].onward[level], filled(0.0f));
+            Matrix key = keys[vector] * sides[side].onward[level];
+            // Where both halves are in one thread, this spares it the work for the half that is masked anyway.
+            if (half < 4) key = by_side(side, half, key, filled(0.0f));
             written[vector] = rounded(key);
             met[side] = met[side] + key * reads[vector];
             reads[vector] = reads[vector] * by_side(side, half, sides[1 - side].other[level], filled(1.0f));
@@ -119,15 +163,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_AT_ONCE) right_r
         aligned<Stored>(p.first) + (number * spans + span) * VALUE_TILES * KEY_TILES,
         aligned<Stored>(p.second) + (number * spans + spans - 1 - span) * VALUE_TILES * KEY_TILES,
     };
-    for (int byte = 128 * threadIdx.x; byte < VALUE_TILES * KEY_TILES * sizeof(Stored); byte += 128 * 32 * WARPS) {
-        EACH(side, 2) prefetch((const u8*)checkpoints[side] + byte);
-    }
-    share_values(p, group, span, shared);
+    share_values(p, group, span, checkpoints, shared);
+    __shared__ Sums<Keys, KeyPatch, KEY_TILES> sums;
 
     // A warp takes 16 keys at a time. Its matrices have them as rows, and the steps of a chunk as columns.
 #pragma unroll 1
     for (int tile = warp(); tile < KEY_TILES; tile += WARPS) {
-        Patch<Keys, COLUMNS, DIRECTION> patches[2];
+        KeyPatch patches[2];
         EACH(chunk, 2) patches[chunk].load(p.keys, group, 2 * span + chunk, tile);
         Matrix reads[2][VECTORS + 1] = {}, product = {};
         EACH(part, VALUE_TILES) {
@@ -142,11 +184,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_AT_ONCE) right_r
         product = block_sums(4, product);
 
         // The two chunks are the first two halves. Each side comes first to the chunk of its own number.
-        Matrix vectors[2][2 + VECTORS], whole[2];
+        Matrix vectors[2][Keys::RESULTS], whole[2];
         Factor written[VECTORS];
         EACH(chunk, 2) {
-            patches[chunk].evaluate(p.keys, group, vectors[chunk]);
-            EACH(side, 2) vectors[chunk][side] = patches[chunk].as_decay(p.keys, vectors[chunk][side]);
+            patches[chunk].evaluate<false>(p.keys, group, nullptr, vectors[chunk]);
+            EACH(side, 2) vectors[chunk][side] = patches[chunk].padded(p.keys, vectors[chunk][side], 1.0f);
             const Decays decays(chunk, vectors[chunk][chunk]);
             Matrix met = {};
             EACH(vector, VECTORS) if (side_of(vector) == chunk) {
@@ -166,7 +208,9 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_AT_ONCE) right_r
         }
         EACH(chunk, 2) {
             halve(shared, chunk, vectors[chunk], vectors[chunk] + 2, reads[chunk]);
-            patches[chunk].store(p.keys, group, reads[chunk]);
+            patches[chunk].evaluate<true>(p.keys, group, reads[chunk], vectors[chunk]);
+            sums.add(patches[chunk], tile, vectors[chunk]);
         }
     }
+    if (Keys::SUMS > 0) __syncthreads(), sums.store(p.keys, group, span);
 }

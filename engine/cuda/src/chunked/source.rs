@@ -2,12 +2,19 @@
 
 use std::fmt::{Display, Write};
 
+use ritornello_ir::kernel::View;
 use ritornello_ir::kernel::chunked::Stage;
+use ritornello_ir::{DType, Layout};
 
-use crate::codegen::{Evaluator, INDEXING, Parameters};
-use crate::kernels::Call;
+use crate::codegen::{INDEXING, Parameters, StageSource};
+use crate::kernels::{Call, SCRATCH};
 
 pub const PTX: &str = include_str!("ptx.cuh");
+
+/// The start of the memory that a kernel has for itself.
+pub fn scratch() -> View {
+    View { buffer: SCRATCH, dtype: DType::U8, layout: Layout::contiguous(&[]) }
+}
 
 /// One launch in the making.
 pub struct Source {
@@ -34,10 +41,10 @@ impl Source {
 
     /// Adds a struct of that name, whose accesses take `lanes` channels at once, and its parameters in lower case.
     pub fn stage(&mut self, name: &str, stage: &Stage, lanes: usize, approximate: bool) {
-        let evaluator = Evaluator::of_stage(stage, lanes, approximate);
-        self.stages += &evaluator.staged(name, stage);
-        self.packable &= evaluator.packable;
-        self.parameters.member(name, &name.to_lowercase(), evaluator.parameters);
+        let StageSource { text, parameters, packable } = StageSource::new(name, stage, lanes, approximate);
+        self.stages += &text;
+        self.packable &= packable;
+        self.parameters.member(name, &name.to_lowercase(), parameters);
     }
 
     /// The launch of the kernel of that name, which is the last of the texts. Its shape is left to the caller.

@@ -7,7 +7,7 @@ mod parameters;
 
 use ritornello_ir::DType;
 
-pub(crate) use formula::Evaluator;
+pub(crate) use formula::{Evaluator, StageSource};
 pub(crate) use lines::{Lines, block, indented};
 pub(crate) use parameters::Parameters;
 

@@ -63,6 +63,8 @@ static void arrive(Barrier& barrier, unsigned members) {
 
 static void __syncthreads() { arrive(block_barrier, blockDim.x); }
 
+static void __syncwarp() { arrive(warp_barriers[threadIdx.x / 32], 32); }
+
 // What each lane of the warp offers.
 template <class T> const T* exchange(T value) {
     static T offered[2][1024];

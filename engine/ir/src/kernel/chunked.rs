@@ -1,6 +1,6 @@
 //! The kernels of [`graph::Chunked`](crate::graph::Chunked) and [`graph::RightReads`](crate::graph::RightReads).
 
-use super::{Map, Register, View};
+use super::{Map, Register, View, Work};
 
 /// The steps whose writes are put off together, and the side of the matrices that a kernel works in.
 pub const CHUNK: usize = 16;
@@ -9,6 +9,9 @@ pub const SPAN: usize = 2 * CHUNK;
 
 /// A view of bytes has this many to spare, so that a kernel can start at a multiple of it.
 pub const ALIGNMENT: usize = 128;
+
+/// The most [`Stage::sums`].
+pub const MOST_SUMS: usize = 4;
 
 /// What decides whether a device takes these kernels.
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +33,8 @@ pub struct Stage {
     pub given: Vec<Register>,
     /// What the kernel takes from the formula.
     pub results: Vec<Register>,
+    /// Results that are summed over the channels, each into a view whose last axis has size 1.
+    pub sums: Vec<(Register, View)>,
 }
 
 /// Runs a recurrence, a chunk of steps at a time.
@@ -69,6 +74,21 @@ pub struct RightReads {
 }
 
 impl Stage {
+    /// One with no sums.
+    pub fn new(map: Map, given: Vec<Register>, results: Vec<Register>) -> Self {
+        Self { map, given, results, sums: Vec::new() }
+    }
+
+    /// The views written.
+    pub fn writes(&self) -> impl Iterator<Item = &View> {
+        self.map.stores.iter().chain(&self.sums).map(|(_, view)| view)
+    }
+
+    /// The views read, and then those written.
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.map.formula.loads().chain(self.writes())
+    }
+
     /// The size of the last axis, in chunks.
     pub fn tiles(&self) -> usize {
         self.map.formula.shape[self.map.formula.shape.len() - 1].div_ceil(CHUNK)
@@ -85,14 +105,35 @@ impl Stage {
     }
 }
 
+impl Work {
+    /// The stages of the keys and of the values, in the order in which they run. The second may read the first's sums.
+    pub fn stages(&self) -> Option<[&Stage; 2]> {
+        match self {
+            Self::Chunked(work) => Some([&work.keys, &work.values]),
+            Self::RightReads(work) => Some([&work.values, &work.keys]),
+            _ => None,
+        }
+    }
+
+    /// As [`Self::stages`].
+    pub fn stages_mut(&mut self) -> Option<[&mut Stage; 2]> {
+        match self {
+            Self::Chunked(work) => Some([&mut work.keys, &mut work.values]),
+            Self::RightReads(work) => Some([&mut work.values, &mut work.keys]),
+            _ => None,
+        }
+    }
+}
+
 /// The bytes of a matrix of [`CHUNK`] rows and columns, as a factor of products.
 pub const fn factor_bytes(parts: usize) -> usize {
     2 * parts * CHUNK * CHUNK
 }
 
-/// The bytes of one chunk's keys and probes, their overlaps, and its whole decay.
-pub const fn record_bytes(parts: usize, tiles: usize, keys: usize, probes: usize) -> usize {
-    factor_bytes(parts) * ((keys + probes) * tiles + keys * probes) + tiles * CHUNK * size_of::<f32>()
+/// The bytes of one chunk's keys and probes, their overlaps, its whole decay, and perhaps the inverse that gives its values.
+pub const fn record_bytes(parts: usize, tiles: usize, [keys, probes]: [usize; 2], inverts: bool) -> usize {
+    let squares = keys * if inverts { probes + keys } else { probes };
+    factor_bytes(parts) * ((keys + probes) * tiles + squares) + tiles * CHUNK * size_of::<f32>()
 }
 
 /// The bytes of one span's values, and of their overlaps.

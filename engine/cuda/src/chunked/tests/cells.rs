@@ -33,6 +33,8 @@ pub struct Extent {
     pub keys: usize,
     pub values: usize,
     pub reverse: bool,
+    /// Whether the state is values by keys.
+    pub is_transposed: bool,
     pub masks: Masks,
 }
 
@@ -51,14 +53,16 @@ pub fn gated_delta<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Re
     Ok([x.query.transpose()?.matmul(state)?, state, column])
 }
 
+/// It forgets so slowly that the first state still shows after a thousand steps.
+pub fn slow_delta<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Result<[Value<'g>; 3]> {
+    gated_delta(Inputs { decay: 1.0 - x.decay / 200, rate: x.rate / 50, ..x }, state, column)
+}
+
 /// Two writes, and the keys along the state's last axis.
 pub fn transposed_rwkv<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Result<[Value<'g>; 3]> {
-    let mut turned = state.shape();
-    turned.swap(2, 3);
-    let turned = state.reshape(&turned)?;
-    let erased = turned.matmul(x.other_key)?.matmul((x.other_key * x.rate).transpose()?)?;
-    let turned = turned * x.decay.transpose()? - erased + (x.key * x.value).transpose()?;
-    Ok([turned.matmul(x.query)?.transpose()?, turned.reshape(&state.shape())?, column])
+    let erased = state.matmul(x.other_key)?.matmul((x.other_key * x.rate).transpose()?)?;
+    let state = state * x.decay.transpose()? - erased + (x.key * x.value).transpose()?;
+    Ok([state.matmul(x.query)?.transpose()?, state, column])
 }
 
 /// The second write reads the first, and neither is linear in its read.
@@ -95,9 +99,10 @@ pub fn results<'g>(
     extent: Extent,
     with_gradients: bool,
 ) -> Result<Vec<Value<'g>>> {
-    let Extent { dtype, steps, batch, heads, keys, values, reverse, masks } = extent;
+    let Extent { dtype, steps, batch, heads, keys, values, reverse, is_transposed, masks } = extent;
+    let matrix = if is_transposed { [values, keys] } else { [keys, values] };
     let [column, row, number, matrix] =
-        [[keys, 1], [1, values], [1, 1], [keys, values]].map(|[m, n]| [batch, heads, m, n]);
+        [[keys, 1], [1, values], [1, 1], matrix].map(|[m, n]| [batch, heads, m, n]);
     let graph = Graph::default();
     let input = |dtype, shape: [usize; 4]| graph.input(graph.size(), TensorType::new(dtype, &shape));
     let arguments = Arguments {
@@ -142,5 +147,6 @@ pub fn results<'g>(
     let inputs: Vec<_> = inputs.into_iter().map(|input| recording.argument(input)).collect();
     let with_cotangent = |result: Value<'g>| (result, problem.random(result.dtype(), &result.shape(), 1.0));
     let recorded = looped.run(&problem.graph, &inputs)?.loop_results()?.into_iter().map(with_cotangent);
-    Ok([results, recording.gradients(&Vec::from_iter(recorded))?].concat())
+    let gradients = recording.gradients(&Vec::from_iter(recorded))?;
+    Ok(results.into_iter().chain(gradients.into_iter().filter(|x| x.dtype().is_float())).collect())
 }

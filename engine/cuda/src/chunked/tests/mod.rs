@@ -22,6 +22,7 @@ const SMALL: Extent = Extent {
     keys: 20,
     values: 6,
     reverse: false,
+    is_transposed: false,
     masks: Masks { live: false, reset: false },
 };
 const BOTH_MASKS: Masks = Masks { live: true, reset: true };
@@ -34,7 +35,7 @@ fn check(cell: Cell, extent: Extent, accuracy: (bool, f64), shift: usize) -> Res
     let problem = Problem::default();
     let mut launches =
         run::assert_agrees(&problem, &cells::results(&problem, cell, extent, true)?, accuracy, shift)?;
-    launches.retain(|name| !["map", "reduce", "prepare"].contains(name));
+    launches.retain(|name| !["map", "reduce", "prepare", "diagonal"].contains(name));
     Ok(launches)
 }
 
@@ -56,6 +57,7 @@ fn the_delta_rule_takes_lengths_and_resets() -> Result<()> {
 #[test]
 fn either_axis_may_have_the_keys() -> Result<()> {
     let extent = Extent { dtype: DType::BF16, masks: BOTH_MASKS, heads: 2, keys: 8, values: 4, ..SMALL };
+    let extent = Extent { is_transposed: true, ..extent };
     assert_eq!(check(cells::transposed_rwkv, extent, HALF, 0)?, ONE_PASS_EACH_WAY);
     Ok(())
 }
@@ -78,8 +80,10 @@ fn one_product_may_read_or_write_several_vectors() -> Result<()> {
 
 #[test]
 fn other_states_run_before_and_after_the_matrix() -> Result<()> {
-    let launches = check(cells::normalised, Extent { keys: 6, steps: 20, ..SMALL }, STRICT, 0)?;
-    assert_eq!(launches, ["diagonal", "recur", "recur", "right_reads", "diagonal"]);
+    assert_eq!(
+        check(cells::normalised, Extent { keys: 6, steps: 20, ..SMALL }, STRICT, 0)?,
+        ONE_PASS_EACH_WAY
+    );
     Ok(())
 }
 
@@ -92,7 +96,7 @@ fn a_read_may_be_along_the_axis_that_does_not_decay() -> Result<()> {
 #[test]
 fn a_long_sequence_is_cut_into_segments() -> Result<()> {
     let extent = Extent { steps: 1030, batch: 1, keys: 3, values: 2, ..SMALL };
-    let launches = check(cells::gated_delta, extent, ROUNDED, 0)?;
+    let launches = check(cells::slow_delta, extent, ROUNDED, 0)?;
     assert_eq!(launches, ["recur", "recur", "recur", "recur", "right_reads"]);
     Ok(())
 }
@@ -117,7 +121,7 @@ fn a_step_that_cannot_be_chunked_says_why() -> Result<()> {
         let problem = Problem::default();
         let program = run::program(
             &problem,
-            &cells::results(&problem, cell, Extent { values: 80, ..SMALL }, false)?,
+            &cells::results(&problem, cell, Extent { batch: 16, keys: 70, values: 80, ..SMALL }, false)?,
             false,
         )?;
         let said = |work: &Work| matches!(work, Work::Loop(looped) if looped.unchunked.contains(reason));
@@ -170,7 +174,8 @@ fn the_kernels_compile_for_ampere_and_do_not_depend_on_the_steps() -> Result<()>
             &cells::results(&problem, cells::gated_delta, extent, true)?,
             false,
         )?);
-        let chunked = calls.into_iter().filter(|call| !["map", "reduce"].contains(&call.name));
+        let chunked =
+            calls.into_iter().filter(|call| ["prepare", "recur", "right_reads"].contains(&call.name));
         Result::Ok(chunked.map(|call| call.source).collect::<Vec<_>>())
     };
     let short = sources(5)?;

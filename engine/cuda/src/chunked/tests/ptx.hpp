@@ -42,5 +42,5 @@ template <int GROUPS> INLINE void await_copies_but() {
         *own.list[own.done % 1024].to = *own.list[own.done % 1024].from;
 }
 
-INLINE void prefetch(const void*) {}
+INLINE void fetch_to_l2(const void*) {}
 template <class T> INLINE T* shared_memory() { return (T*)shared; }

@@ -2,7 +2,7 @@
 
 use ritornello_compiler::{Policy, schedule_by};
 use ritornello_core::Result;
-use ritornello_ir::kernel::{Buffer, Features, Program, View};
+use ritornello_ir::kernel::{Buffer, Features, Program, View, Work};
 use ritornello_ir::{Array, DType, TensorType, Value};
 
 use super::super::source::PTX;
@@ -19,12 +19,11 @@ pub fn program<'g>(problem: &'g Problem, outputs: &[Value<'g>], tf32: bool) -> R
 
 pub fn calls(program: &Program) -> Vec<Call> {
     let (limits, forced) = (Limits::h100(), Some(Schedule::Chunked));
-    let plan = |work| kernels::generated(work, &limits, super::super::chunking(&limits, forced, false));
-    program
-        .kernels
-        .iter()
-        .flat_map(|x| plan(&x.work).unwrap_or_else(|| panic!("{:?}", x.work)).calls)
-        .collect()
+    let plan = |work: &Work| match work {
+        Work::Loop(looped) => panic!("{}; {}", looped.reason, looped.unchunked),
+        _ => kernels::generated(work, &limits, super::super::chunking(&limits, forced, false)).unwrap(),
+    };
+    program.kernels.iter().flat_map(|x| plan(&x.work).calls).collect()
 }
 
 /// Holds each output to its definition, and returns the names of the launches. `shift` misaligns inputs and outputs.

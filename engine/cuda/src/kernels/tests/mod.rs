@@ -10,7 +10,7 @@ use ritornello_ir::Value;
 use ritornello_ir::kernel::Work;
 
 use super::product::Patch;
-use super::{indexed, map, reduce, stepped};
+use super::{generated, stepped};
 use crate::testing::{self, Problem};
 use crate::{Limits, Schedule};
 

@@ -2,10 +2,12 @@
 //!
 //! The source depends on which strides are zero and, along that axis, which are one. All else is a parameter.
 
-use ritornello_ir::kernel::chunked::{CHUNK, Stage};
+mod stage;
+
 use ritornello_ir::kernel::{Check, Formula, Instruction, Register, View};
 use ritornello_ir::{DType, Function, Layout};
 
+pub use self::stage::StageSource;
 use super::expression::{apply, constant, load, register_type, storage_type, store};
 use super::{INDEXING, Parameters, THREADS};
 
@@ -33,10 +35,19 @@ pub struct Evaluator {
 /// What is found before any lane is computed.
 struct Load {
     name: String,
-    /// A C type, and an expression of it. For a pack, the type of an element and a pointer to the first.
-    ty: String,
-    value: String,
-    is_pack: bool,
+    kind: Kind,
+    /// The C type of an element, and the address of the first. A position has its value instead.
+    element: &'static str,
+    first: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Pack,
+    Repeated,
+    /// Each lane loads for itself.
+    Strided,
+    Position,
 }
 
 impl Evaluator {
@@ -44,21 +55,6 @@ impl Evaluator {
     pub fn new(formula: &Formula, stores: &[(Register, View)], axis: usize) -> Self {
         let mut evaluator = Self::empty(formula, stores, axis);
         evaluator.write(formula, stores, &[], false);
-        evaluator
-    }
-
-    /// Writes a stage for [`Self::staged`], with that many lanes along its channels.
-    pub fn of_stage(stage: &Stage, lanes: usize, approximate: bool) -> Self {
-        let (formula, stores) = (&stage.map.formula, &stage.map.stores);
-        let axis = formula.shape.len() - 1;
-        let packable = formula.shape[axis].is_multiple_of(lanes);
-        let mut evaluator = Self { lanes, packable, ..Self::empty(formula, stores, axis) };
-        evaluator.parameters.number("steps", formula.shape[0]);
-        evaluator.write(formula, stores, &stage.given, approximate);
-        let results = stage.results.iter().enumerate();
-        evaluator
-            .body
-            .extend(results.map(|(index, register)| format!("results[{index}][lane] = r{register};")));
         evaluator
     }
 
@@ -128,9 +124,10 @@ impl Evaluator {
     /// The formula with its types and constants.
     pub fn definitions(&self) -> String {
         let Self { index_type, rank, axis, lanes, .. } = self;
-        let load = |Load { name, value, is_pack, .. }: &Load| match is_pack {
-            true => format!("const auto {name} = pack_at<N>({value});"),
-            false => format!("const auto {name} = {value};"),
+        let load = |Load { name, kind, first, .. }: &Load| match kind {
+            Kind::Pack => format!("const auto {name} = pack_at<N>({first});"),
+            Kind::Repeated => format!("const auto {name} = *({first});"),
+            Kind::Strided | Kind::Position => format!("const auto {name} = {first};"),
         };
         let before: Vec<_> = self.loads.iter().map(load).chain(self.packs.clone()).collect();
         format!(
@@ -146,43 +143,6 @@ impl Evaluator {
         )
     }
 
-    /// The stage as a C struct, in which `load` is apart from `evaluate`.
-    pub fn staged(&self, name: &str, stage: &Stage) -> String {
-        let (mut fields, mut values, mut before) = (Vec::new(), Vec::new(), Vec::new());
-        for Load { name, ty, value, is_pack } in &self.loads {
-            let raw = format!("Raw<{ty}, N>");
-            fields.push(format!("{} {name};", if *is_pack { &raw } else { ty }));
-            values.push(if *is_pack { format!("{raw}::at({value})") } else { value.clone() });
-            before.push(format!(
-                "const auto {name} = loaded.{name}{};",
-                if *is_pack { ".unpacked()" } else { "" }
-            ));
-        }
-        before.extend(self.packs.clone());
-        let width = stage.map.formula.shape[self.axis];
-        format!(
-            "struct {name} {{\n    typedef {} Index;\n    \
-             static constexpr int WIDTH = {width}, IS_RAGGED = {}, LANES = {}, GIVEN = {}, RESULTS = {};\n{}\n    \
-             template <int N> struct Loaded {{\n{}    }};\n\n    \
-             template <int N> static INLINE Loaded<N> load(const Parameters& p, const Index* at) {{\n        \
-             return {{\n{}        }};\n    }}\n\n    \
-             template <int N> static INLINE void evaluate(const Parameters& p, const Index* at, const Loaded<N>& loaded,\n        \
-             const float (*given)[N], float (*results)[N], bool stores) {{\n{}        \
-             EACH(lane, N) {{\n{}        }}\n        if (!stores) return;\n{}    }}\n}};\n\n",
-            self.index_type,
-            !width.is_multiple_of(CHUNK),
-            self.lanes,
-            stage.given.len(),
-            stage.results.len(),
-            lines(&Vec::from_iter(self.parameters.declaration().lines().map(String::from)), 4),
-            lines(&fields, 8),
-            lines(&Vec::from_iter(values.iter().map(|value| format!("{value},"))), 12),
-            lines(&before, 8),
-            lines(&self.body, 12),
-            lines(&self.stores, 8),
-        )
-    }
-
     fn instruction(&mut self, formula: &Formula, register: Register, approximate: bool) -> String {
         let (dtype, instruction) = &formula.instructions[register];
         let name = format!("in{register}");
@@ -192,7 +152,7 @@ impl Evaluator {
             Instruction::Position(layout) => {
                 self.parameters.number(&name, layout.offset);
                 let first = self.first(&name, layout);
-                self.loads.push(Load { name: name.clone(), ty: "i64".into(), value: first, is_pack: false });
+                self.loads.push(Load { name: name.clone(), kind: Kind::Position, element: "i64", first });
                 format!("{name} + {}", self.lane_offset(&name, layout))
             }
             Instruction::Apply(function, inputs) => {
@@ -213,13 +173,12 @@ impl Evaluator {
     /// The stored element of the current lane.
     fn load(&mut self, name: &str, view: &View) -> String {
         let first = self.pointer(name, view);
-        let (stride, stored) = (view.layout.strides[self.axis], storage_type(view.dtype));
-        let (ty, value, element) = match stride {
-            0 => (stored.into(), format!("*({first})"), name.into()),
-            1 => (stored.into(), first, format!("{name}.lanes[lane]")),
-            _ => (format!("{stored}*"), first, format!("{name}[{}]", self.lane_offset(name, &view.layout))),
+        let (kind, element) = match view.layout.strides[self.axis] {
+            0 => (Kind::Repeated, name.into()),
+            1 => (Kind::Pack, format!("{name}.lanes[lane]")),
+            _ => (Kind::Strided, format!("{name}[{}]", self.lane_offset(name, &view.layout))),
         };
-        self.loads.push(Load { name: name.into(), ty, value, is_pack: stride == 1 });
+        self.loads.push(Load { name: name.into(), kind, element: storage_type(view.dtype), first });
         element
     }
 

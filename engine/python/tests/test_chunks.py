@@ -1,0 +1,167 @@
+"""Cells that a GPU runs in chunks, held to the Python loop in float64."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from loops import python_loop
+from ritornello.torch import explain, scan
+from torch.utils._pytree import tree_leaves, tree_map
+
+KEYS, VALUES = 72, 56
+
+
+def outer(k, v):
+    return k[..., :, None] * v[..., None, :]
+
+
+def read(q, s):
+    return (q[..., :, None] * s).sum(-2)
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.tanh()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / 2
+
+
+def gated_attention(x, s):
+    q, k, v, decay, _ = x
+    s = decay[..., None] * s + outer(k, v)
+    return read(q, s), s
+
+
+def delta_by_einsum(x, s):
+    q, k, v, decay, rate = (part.to(s.dtype) for part in x)
+    s = torch.einsum("bhkv,bh->bhkv", s, decay[..., 0])
+    k = torch.nn.functional.normalize(k, dim=-1)
+    s = s + torch.einsum("bh,bhk,bhv->bhkv", rate, k, v - torch.einsum("bhkv,bhk->bhv", s, k))
+    return torch.einsum("bhkv,bhk->bhv", s, q), s
+
+
+def keys_last(x, s):
+    q, k, v, decay, rate = (part.to(s.dtype) for part in x)
+    s = (
+        s * decay[..., None, :]
+        - s @ k[..., None] @ (rate[..., None] * k)[..., None, :]
+        + v[..., None] @ q[..., None, :]
+    )
+    return (s @ q[..., None]).squeeze(-1), s
+
+
+def two_writes(x, s):
+    q, k, v, decay, rate = x
+    for key in k, q * decay:
+        s = s + outer(key, rate[..., None] * (v - read(key, s)))
+    return read(q, s), s
+
+
+def own_gradient(x, s):
+    q, k, v, _, rate = x
+    s = torch.lerp(
+        s, outer(k, StraightThrough.apply(v - read(k, s) - read(q, s).detach())), rate[..., None, None].to(s.dtype) / 8
+    )
+    return read(q, s), s
+
+
+def stabilised(x, state):
+    (q, k, v, decay, rate), (s, n, m) = x, state
+    forget = m - decay[..., 0]
+    m = torch.maximum(forget, rate.to(m.dtype))
+    i, f = (rate - m).exp()[..., None], (forget - m).exp()[..., None]
+    s, n = f[..., None] * s + outer(i * k, v), f * n + i * k
+    return read(q, s) / (1 + (n * q).sum(-1, keepdim=True) ** 2), (s, n, m)
+
+
+def diagonal(x, h):
+    _, k, _, decay, _ = x
+    h = decay * h + (1 - decay) * k
+    return h.tanh(), h
+
+
+STATES = {
+    keys_last: [(VALUES, KEYS)],
+    stabilised: [(KEYS, VALUES), (KEYS,), ()],
+    diagonal: [(KEYS,)],
+}
+
+
+def problem(cell, dtype, steps, batch=3, heads=2):
+    def normal(*shape):
+        return torch.randn(*shape, device="cuda") / KEYS**0.5
+
+    q, k, v = (normal(steps, batch, heads, width) for width in (KEYS, KEYS, VALUES))
+    decay = 1 - torch.rand_like(k) / min(steps, 500)
+    for extreme in 0, 1, 1e-20:
+        decay[torch.rand_like(decay) < 0.3 / steps] = extreme
+    xs = tuple(x.to(dtype).requires_grad_() for x in (q, k, v, decay, torch.rand_like(k[..., 0])))
+    states = tuple(normal(batch, heads, *shape).requires_grad_() for shape in STATES.get(cell, [(KEYS, VALUES)]))
+    return xs, states[0] if len(states) == 1 else states
+
+
+def worst_error(cell, xs, state, **options):
+    exact = tree_map(lambda x: x.detach().double().nan_to_num().requires_grad_(), (xs, state))
+    got, want = tree_leaves(scan(cell, xs, state, **options)), tree_leaves(python_loop(cell, *exact, **options))
+    weights = [torch.randn_like(result) for result in got]
+    got = [*got, *torch.autograd.grad(got, tree_leaves((xs, state)), weights, materialize_grads=True)]
+    want = [
+        *want,
+        *torch.autograd.grad(want, tree_leaves(exact), [x.double() for x in weights], materialize_grads=True),
+    ]
+    return torch.stack([(a - b).norm() / (b.norm() + 1e-30) for a, b in zip(got, want, strict=True)]).max().item()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1.5e-2)])
+@pytest.mark.parametrize("cell", [gated_attention, delta_by_einsum, keys_last, two_writes, own_gradient, diagonal])
+def test_any_spelling_is_chunked(cell, dtype, tolerance):
+    xs, state = problem(cell, dtype, steps=131)
+    assert "schedule  chunked" in explain(cell, xs, state)
+    assert worst_error(cell, xs, state) < tolerance
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("cell", [delta_by_einsum, stabilised, diagonal])
+def test_padding_and_resets_let_nothing_through(cell):
+    xs, state = problem(cell, torch.float32, steps=150)
+    options = {
+        "lengths": torch.tensor([150, 1, 47]),
+        "resets": torch.rand(150, 3, device="cuda") < 0.03,
+        "reverse": True,
+    }
+    for x in xs:
+        x.detach()[47:, 1:] = torch.nan
+    assert "schedule  chunked" in explain(cell, xs, state, **options)
+    assert worst_error(cell, xs, state, **options) < 1e-5
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("steps", [1, 2, 2100])
+def test_one_sequence_may_have_any_length(steps):
+    assert worst_error(gated_attention, *problem(gated_attention, torch.float32, steps, batch=1)) < 1e-5
+
+
+@pytest.mark.cuda
+def test_explain_says_what_prevents_chunks():
+    def bent(x, s):
+        y, s = gated_attention(x, s)
+        return y, s.tanh()
+
+    text = explain(bent, *problem(bent, torch.float32, steps=40, batch=16))
+    assert f"test_chunks.py:{bent.__code__.co_firstlineno + 2} applies a function that is not linear" in text
+
+
+def test_the_language_model_learns_a_text_and_goes_on_with_it(tmp_path):
+    def example(*arguments):
+        script = Path(__file__).parents[3] / "examples" / "language_model.py"
+        return subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True, check=True).stdout
+
+    (tmp_path / "text").write_text("abcdefg " * 20)
+    example("train", tmp_path, tmp_path / "text", "--updates=8", "--batch=2", "--length=8")
+    assert example("generate", tmp_path, "abc", "--count=8", "--temperature=0") == "abcdefg abc\n"
