@@ -137,7 +137,7 @@ def test_padding_and_resets_let_nothing_through(cell):
     }
     for x in xs:
         x.detach()[47:, 1:] = torch.nan
-    assert "schedule  chunked" in explain(cell, xs, state, **options)
+    assert "schedule  chunked" in explain(cell, xs, state)
     assert worst_error(cell, xs, state, **options) < 1e-5
 
 

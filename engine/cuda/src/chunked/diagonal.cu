@@ -70,7 +70,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) diagonal(const Param
             ahead[step] = Step::load<N>(p.step, at);
         }
         Affine own = identity();
-        EACH(step, STEPS) if (start + step < end) {
+        // Steps past the end spoil only what comes after them.
+        EACH(step, STEPS) {
             own.offset = advance(p, at, loaded[step], own.offset, false, false);
             EACH(state, STATES) own.columns[state] = advance(p, at, loaded[step], own.columns[state], true, false);
         }
@@ -84,7 +85,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) diagonal(const Param
             if (SUMMARISES) EACH(state, STATES) whole.columns[state] = piece.applied(whole.columns[state], {});
         }
         if (SUMMARISES) continue;
-        EACH(step, STEPS) if (start + step < end) at[0] = start + step, states = advance(p, at, loaded[step], states, false, is_own);
+        EACH(step, STEPS) {
+            at[0] = start + step;
+            const States next = advance(p, at, loaded[step], states, false, is_own && at[0] < end);
+            if (at[0] < end) states = next;
+        }
         States unused;
         State::evaluate<N>(p.state, state_at, initial, states.at, unused.at, is_own && u32(steps - 1 - start) < STEPS);
     }

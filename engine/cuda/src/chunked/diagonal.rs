@@ -36,8 +36,8 @@ pub fn plan(scan: &Scan, limits: &Limits, is_forced: bool) -> Option<Plan> {
 
     let call = |summarises: bool| {
         let mut source = Source::new();
-        source.stage("Step", &step, lanes, false);
-        source.stage("State", &state, lanes, false);
+        source.stage("Step", &step, lanes);
+        source.stage("State", &state, lanes);
         let sizes =
             [("STATES", states), ("WARPS", warps), ("STEPS", steps), ("SUMMARISES", summarises.into())];
         sizes.into_iter().for_each(|(name, size)| source.constant(name, size));

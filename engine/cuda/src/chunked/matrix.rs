@@ -21,8 +21,6 @@ const COLUMN_LANES: usize = 2;
 /// What a block keeps in flight to hide the latency of memory, and the most records that it holds for that.
 const FETCHED_BYTES: usize = 64 << 10;
 const MOST_RECORDS: usize = 8;
-/// The blocks of right reads that a multiprocessor has registers for.
-const BLOCKS_AT_ONCE: usize = 2;
 /// A shorter segment would take longer to join than to run.
 const LEAST_SEGMENT_SPANS: usize = 8;
 
@@ -94,7 +92,7 @@ impl Recurrence<'_> {
     fn source(&self) -> Source {
         let Chunked { reverse, parts, ref keys, ref values, ref records, .. } = *self.work;
         let mut source = source(keys, values, reverse, parts);
-        source.stage("Values", self.affine.as_ref().unwrap_or(values), COLUMN_LANES, parts == 1);
+        source.stage("Values", self.affine.as_ref().unwrap_or(values), COLUMN_LANES);
         source.constant("PROBES", values.given.len());
         source.constant("WRITES", values.results.len());
         source.constant("INVERTS", self.inverts());
@@ -104,7 +102,7 @@ impl Recurrence<'_> {
 
     fn prepare(&self) -> Call {
         let (mut source, keys) = (self.source(), &self.work.keys);
-        source.stage("Keys", keys, ROW_LANES, self.work.parts == 1);
+        source.stage("Keys", keys, ROW_LANES);
         source.constant("WARPS", WARPS);
         let call = source.call("prepare", &[MATRIX, PATCH, RECORD, include_str!("prepare.cu")]);
         Call {
@@ -125,7 +123,7 @@ impl Recurrence<'_> {
         let depth =
             (FETCHED_BYTES / record).clamp(4, MOST_RECORDS).min(limits.shared_bytes_per_block / record);
         let mut source = self.source();
-        source.stage("State", state, ROW_LANES, false);
+        source.stage("State", state, ROW_LANES);
         source.constant("WARPS", tiles.div_ceil(blocks));
         source.constant("DEPTH", depth);
         source.constant("FEEDS_BACK", self.feeds_back);
@@ -150,11 +148,13 @@ impl Recurrence<'_> {
 pub fn right_reads(work: &RightReads, limits: &Limits) -> Plan {
     let RightReads { reverse, parts, writes, ref keys, ref values, ref checkpoints } = *work;
     let mut source = source(keys, values, reverse, parts);
-    source.stage("Keys", keys, COLUMN_LANES, parts == 1);
-    source.stage("Values", values, ROW_LANES, parts == 1);
+    source.stage("Keys", keys, COLUMN_LANES);
+    source.stage("Values", values, ROW_LANES);
     source.constant("WARPS", WARPS);
-    source.constant("BLOCKS_AT_ONCE", BLOCKS_AT_ONCE);
-    source.parameters.number("resident", BLOCKS_AT_ONCE * limits.multiprocessors);
+    // As many as a multiprocessor has registers for.
+    let blocks_at_once = if parts == 1 && writes[0] + writes[1] <= 3 { 3 } else { 2 };
+    source.constant("BLOCKS_AT_ONCE", blocks_at_once);
+    source.parameters.number("resident", blocks_at_once * limits.multiprocessors);
     source.constant("FIRST_WRITES", writes[0]);
     source.constant("SECOND_WRITES", writes[1]);
     source.parameters.pointer("first", &checkpoints[0], 1);

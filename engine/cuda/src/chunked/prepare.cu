@@ -13,7 +13,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) prepare(const Parameter
     typedef Patch<Keys, ROWS, DIRECTION> KeyPatch;
     KeyPatch ahead;
     ahead.load(p.keys, group, chunk, 0);
-    for (int tile = 2; tile < KEY_TILES; ++tile) KeyPatch::prefetch(p.keys, group, chunk, tile);
     Matrix overlaps[PROBES + 1][WRITES] = {}, sums[Keys::SUMS + 1] = {};
 #pragma unroll 1
     for (int tile = 0; tile < KEY_TILES; ++tile) {
@@ -52,9 +51,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) prepare(const Parameter
     __syncwarp();
     ValuePatch patch;
     patch.load(p.values, group, chunk, 0);
-    EACH(from, WRITES) {
+#pragma unroll 1
+    for (int from = 0; from < WRITES; ++from) {
         Matrix none[PROBES + 1] = {}, taken[WRITES];
-        solve(p, group, patch, record, none, from, taken);
+        solve<true>(p, group, patch, record, none, from, taken);
         EACH(write, WRITES) record.inverse(write, from).set(transposed(rounded(taken[write])));
     }
 }

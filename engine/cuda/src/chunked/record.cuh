@@ -19,11 +19,12 @@ struct Record {
 
 typedef Patch<Values, COLUMNS, DIRECTION> ValuePatch;
 
-// The chunk's values, given what each step reads of the chunk's first state. With a `unit` of 0 or more, they are instead
-// the linear parts of the values, with the identity matrix added to that one.
+// The chunk's values, given what each step reads of the chunk's first state. With IS_LINEAR, they are instead the
+// linear parts of the values, with the identity matrix added to the one of the number `unit`.
 //
 // A thread has four neighbouring steps, and goes through them in order. Each round gets four more steps right, and a
 // product tells the later steps about them. The values may be any function of the reads.
+template <bool IS_LINEAR>
 INLINE void solve(const Parameters& p, const Group& group, const ValuePatch& patch, Record& record,
                   const Matrix* first_reads, int unit, Matrix (&values)[WRITES]) {
     Matrix reads[PROBES + 1], near[PROBES + 1][WRITES][2];
@@ -40,8 +41,8 @@ INLINE void solve(const Parameters& p, const Group& group, const ValuePatch& pat
         EACH(time, 4) {
             patch.evaluate_step<false>(p.values, group, time, seen, results);
             EACH(write, WRITES) EACH(r, 2) {
-                float value = results[unit < 0 ? write : WRITES + write].at[r][time];
-                if (write == unit) value += first_row() + r == first_column() + time;
+                float value = results[IS_LINEAR * WRITES + write].at[r][time];
+                if (IS_LINEAR) value += write == unit && first_row() + r == first_column() + time;
                 values[write].at[r][time] = value = patch.has_step(p.values, time) ? value : 0.0f;
                 EACH(probe, PROBES) EACH(later, 4) {
                     if (later > time) seen[probe].at[r][later] += near[probe][write][later / 2].at[later % 2][time] * value;

@@ -35,7 +35,7 @@ INLINE void find_values(const Parameters& p, const Group& group, const ValuePatc
                         const Matrix* reads, bool is_identity, Factor (&factors)[WRITES]) {
     Matrix values[WRITES] = {}, results[Values::RESULTS];
     if (FEEDS_BACK && !INVERTS) {
-        solve(p, group, patch, record, reads, -1, values);
+        solve<false>(p, group, patch, record, reads, 0, values);
     } else {
         patch.evaluate<false>(p.values, group, reads, results);
         EACH(from, WRITES) {
@@ -47,7 +47,7 @@ INLINE void find_values(const Parameters& p, const Group& group, const ValuePatc
     EACH(write, WRITES) factors[write] = rounded(is_identity ? values[write] : patch.trimmed(values[write]));
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS) recur(const Parameters p) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) recur(const Parameters p) {
     await_earlier_kernels();
     const i32 number = blockIdx.x / BLOCKS, segment = blockIdx.y;
     // A warp with no tile of its own repeats the last, stores and all.

@@ -184,15 +184,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_AT_ONCE) right_r
         product = block_sums(4, product);
 
         // The two chunks are the first two halves. Each side comes first to the chunk of its own number.
-        Matrix vectors[2][Keys::RESULTS], whole[2];
+        Matrix results[Keys::RESULTS], whole[2];
         Factor written[VECTORS];
         EACH(chunk, 2) {
-            patches[chunk].evaluate<false>(p.keys, group, nullptr, vectors[chunk]);
-            EACH(side, 2) vectors[chunk][side] = patches[chunk].padded(p.keys, vectors[chunk][side], 1.0f);
-            const Decays decays(chunk, vectors[chunk][chunk]);
+            patches[chunk].evaluate<false>(p.keys, group, nullptr, results);
+            const Decays decays(chunk, patches[chunk].padded(p.keys, results[chunk], 1.0f));
             Matrix met = {};
             EACH(vector, VECTORS) if (side_of(vector) == chunk) {
-                const Matrix key = vectors[chunk][2 + vector] * decays.onward[4];
+                const Matrix key = results[2 + vector] * decays.onward[4];
                 written[vector] = rounded(key);
                 met = met + key * reads[chunk][vector];
             }
@@ -206,10 +205,16 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_AT_ONCE) right_r
                 if (side_of(reader) != side_of(writer)) multiply(read, written[writer], shared.overlap(reader, writer, 2).get());
             }
         }
-        EACH(chunk, 2) {
-            halve(shared, chunk, vectors[chunk], vectors[chunk] + 2, reads[chunk]);
-            patches[chunk].evaluate<true>(p.keys, group, reads[chunk], vectors[chunk]);
-            sums.add(patches[chunk], tile, vectors[chunk]);
+        // Unrolled, this would spill, and take twice as long to compile.
+#pragma unroll 1
+        for (int chunk = 0; chunk < 2; ++chunk) {
+            patches[0].evaluate<false>(p.keys, group, nullptr, results);
+            EACH(side, 2) results[side] = patches[0].padded(p.keys, results[side], 1.0f);
+            halve(shared, chunk, results, results + 2, reads[0]);
+            patches[0].evaluate<true>(p.keys, group, reads[0], results);
+            sums.add(patches[0], tile, results);
+            patches[0] = patches[1];
+            EACH(read, VECTORS + 1) reads[0][read] = reads[1][read];
         }
     }
     if (Keys::SUMS > 0) __syncthreads(), sums.store(p.keys, group, span);

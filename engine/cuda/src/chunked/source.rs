@@ -40,8 +40,8 @@ impl Source {
     }
 
     /// Adds a struct of that name, whose accesses take `lanes` channels at once, and its parameters in lower case.
-    pub fn stage(&mut self, name: &str, stage: &Stage, lanes: usize, approximate: bool) {
-        let StageSource { text, parameters, packable } = StageSource::new(name, stage, lanes, approximate);
+    pub fn stage(&mut self, name: &str, stage: &Stage, lanes: usize) {
+        let StageSource { text, parameters, packable } = StageSource::new(name, stage, lanes);
         self.stages += &text;
         self.packable &= packable;
         self.parameters.member(name, &name.to_lowercase(), parameters);

@@ -91,7 +91,7 @@ impl Evaluator {
         for (register, (dtype, _)) in formula.instructions.iter().enumerate() {
             let value = match given.iter().position(|&known| known == register) {
                 Some(index) => format!("given[{index}][lane]"),
-                None => self.instruction(formula, register, approximate),
+                None => self.instruction(formula, register, approximate && dtype.is_half()),
             };
             self.body.push(format!("const {} r{register} = {value};", register_type(*dtype)));
         }
