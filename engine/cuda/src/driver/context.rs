@@ -1,12 +1,13 @@
 //! A GPU's primary context, and the kernels loaded into it.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use cudarc::driver::sys;
-use ritornello_core::Result;
+use ritornello_core::{Error, Result};
 
 use super::{Function, Limits, call};
 use crate::compile::{compile, compile_ptx};
@@ -21,6 +22,25 @@ pub struct Context {
     is_translated: bool,
     /// By source, then by name.
     functions: Mutex<BTreeMap<String, BTreeMap<String, Function>>>,
+}
+
+thread_local!(static MAY_COMPILE: Cell<bool> = const { Cell::new(true) });
+
+/// Whether this thread is outside [`without_compiling`].
+pub fn may_compile() -> bool {
+    MAY_COMPILE.get()
+}
+
+/// Does work in which [`Context::function`] fails for a kernel that is not loaded yet.
+pub fn without_compiling<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MAY_COMPILE.set(self.0);
+        }
+    }
+    let _also_on_a_panic = Restore(MAY_COMPILE.replace(false));
+    work()
 }
 
 /// Keeps a context current on this thread, and then restores the one before.
@@ -78,6 +98,9 @@ impl Context {
     pub fn function(&'static self, source: &str, name: &str) -> Result<Function> {
         if let Some(&function) = lock(&self.functions).get(source).and_then(|names| names.get(name)) {
             return Ok(function);
+        }
+        if !may_compile() {
+            return Err(Error::device(format_args!("the kernel {name} is not loaded")));
         }
         let compile = if self.is_translated { compile_ptx } else { compile };
         let cubin = compile(source, self.limits.architecture)?;

@@ -14,6 +14,7 @@ use cudarc::driver::sys::{self, CUresult};
 use ritornello_core::{Error, ErrorKind, Result};
 
 pub use context::Context;
+pub(crate) use context::{may_compile, without_compiling};
 pub use function::{Function, Launch};
 pub(crate) use graph::Replays;
 pub use limits::{Architecture, Limits};

@@ -1,14 +1,11 @@
 //! Lists the tilings worth considering.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{LazyLock, Mutex};
-
-use ritornello_ir::scan::Cell;
+use std::collections::HashSet;
 
 use super::anatomy::Anatomy;
 use super::cost;
 use super::tiling::{Choice, Tiling};
-use crate::{Architecture, Limits, Schedule, lock};
+use crate::{Architecture, Limits, Schedule};
 
 const LARGEST_CLUSTER: usize = 16;
 const MOST_ROWS: usize = 32;
@@ -17,23 +14,14 @@ const MOST_ELEMENTS: usize = 8;
 /// Tilings to compile before giving up, if the driver keeps finding them unfit.
 const ATTEMPTS: usize = 4;
 
-/// The best tiling of each of a few kinds of team, if it is forced or beats stepping. No length changes them.
+/// The best tiling of each of a few kinds of team, if it is forced or beats stepping.
 pub fn candidates(anatomy: &Anatomy<'_>, limits: &Limits, forced: Option<Schedule>) -> Vec<Tiling> {
-    type Key = (Cell, [usize; 3], Vec<bool>, Option<Schedule>, String);
-    static KNOWN: LazyLock<Mutex<HashMap<Key, Vec<Tiling>>>> = LazyLock::new(Mutex::default);
-    let (scan, splits) = (anatomy.scan, anatomy.matrices.iter().map(|matrix| matrix.is_split).collect());
-    let sizes = [scan.batch, anatomy.streams().count(), scan.stores.len()];
-    let key = (scan.cell.clone(), sizes, splits, forced, limits.to_string());
-    if let Some(known) = lock(&KNOWN).get(&key) {
-        return known.clone();
-    }
     let bound = if forced.is_some() { f64::INFINITY } else { cost::stepped_cycles(anatomy, limits) };
     let mut kinds = HashSet::new();
     let found = tilings(anatomy, limits, forced).into_iter().filter_map(|(tiling, cycles)| {
         (cycles < bound && kinds.insert((tiling.choice.schedule, tiling.choice.team))).then_some(tiling)
     });
-    let found = found.take(ATTEMPTS).collect();
-    lock(&KNOWN).entry(key).or_insert(found).clone()
+    found.take(ATTEMPTS).collect()
 }
 
 /// Every tiling that fits, the fastest first, with its predicted cycles for a step.

@@ -3,6 +3,7 @@
 //! A lone warp takes several cycles over each instruction, so addresses are not worked out at each step.
 //! Accesses with the same strides share a cursor, which moves on by one addition.
 
+use ritornello_ir::DType;
 use ritornello_ir::kernel::{Scan, View};
 use ritornello_ir::scan::{NodeIndex, Op};
 
@@ -31,10 +32,46 @@ pub fn strides(view: &View) -> [isize; 3] {
     strides.map(|stride| stride * view.dtype.size() as isize)
 }
 
+/// All that a kernel's source knows of a view. The rest is in its parameters, so no length changes this.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    dtype: DType,
+    moves: bool,
+    has_dense_rows: bool,
+    /// The first view with the same strides.
+    motion: usize,
+    /// A view, and the bytes from its start to this one's. Parts of one row, such as gates, share the first.
+    base: (usize, isize),
+}
+
+/// One for each of the [`views`].
+pub fn patterns(scan: &Scan) -> Vec<Pattern> {
+    let views = views(scan);
+    let all_strides: Vec<_> = views.iter().map(|view| strides(view)).collect();
+    let pattern = |(index, view): (usize, &&View)| {
+        let own @ [step, row, column] = all_strides[index];
+        let size = view.dtype.size() as isize;
+        let alike = || (0..=index).filter(|&other| all_strides[other] == own);
+        let reach = if row == 0 { step.abs() } else { row.abs().min(step.abs()) };
+        let base = alike()
+            .filter(|&other| views[other].buffer == view.buffer)
+            .map(|other| (other, (view.layout.offset as isize - views[other].layout.offset as isize) * size))
+            .find(|(_, distance)| distance.abs() < reach);
+        Pattern {
+            dtype: view.dtype,
+            moves: step != 0,
+            has_dense_rows: column == size,
+            motion: alike().next().unwrap_or(index),
+            base: base.unwrap_or((index, 0)),
+        }
+    };
+    views.iter().enumerate().map(pattern).collect()
+}
+
 pub struct Traffic<'a> {
     anatomy: &'a Anatomy<'a>,
     tiling: &'a Tiling,
-    views: Vec<&'a View>,
+    views: Vec<Pattern>,
     accesses: Vec<Access>,
 }
 
@@ -57,7 +94,7 @@ impl<'a> Traffic<'a> {
         let loads = anatomy.streams().map(|(node, operand)| access(node, operand, true));
         let stores =
             scan.stores.iter().zip(scan.operands.len()..).map(|(&(node, _), view)| access(node, view, false));
-        Self { anatomy, tiling, views: views(scan), accesses: loads.chain(stores).collect() }
+        Self { anatomy, tiling, views: patterns(scan), accesses: loads.chain(stores).collect() }
     }
 
     /// Declares what is loaded into, and the cursors as they stand at step -1.
@@ -143,7 +180,7 @@ impl<'a> Traffic<'a> {
         for (node, operand) in self.anatomy.streams() {
             let view = self.views[operand];
             let (size, share) = (view.dtype.size(), choice.share(self.anatomy.width(node)));
-            let sectors = if view.layout.strides[2] == 1 { (share * size).div_ceil(SECTOR) } else { 1 };
+            let sectors = if view.has_dense_rows { (share * size).div_ceil(SECTOR) } else { 1 };
             let sizes = format!("{}, {size}, {sectors}", self.tiling.extent(self.anatomy, node));
             let number = format!("i * THREADS + THREADS - 1 - threadIdx.x - {count}");
             considered.push(format!("lookouts[i].consider<{sizes}>(p, p.views[{operand}], {number});"));
@@ -175,25 +212,15 @@ impl<'a> Traffic<'a> {
     }
 
     fn move_alike(&self, a: &Access, b: &Access) -> bool {
-        let motion = |access: &Access| {
-            (strides(self.views[access.view]), self.anatomy.width(access.node), access.ahead)
-        };
+        let motion =
+            |access: &Access| (self.views[access.view].motion, self.anatomy.width(access.node), access.ahead);
         motion(a) == motion(b)
     }
 
-    /// Where a view starts. Parts of one row, such as gates, are a known distance from the first.
-    fn base(&self, index: usize) -> String {
-        let view = self.views[index];
-        let distance = |other: &View| {
-            (view.layout.offset as isize - other.layout.offset as isize) * view.dtype.size() as isize
-        };
-        let [step, row, _] = strides(view);
-        let reach = if row == 0 { step.abs() } else { row.abs().min(step.abs()) };
-        let is_neighbour = |other: &&View| {
-            (other.buffer, strides(other)) == (view.buffer, strides(view)) && distance(other).abs() < reach
-        };
-        let first = self.views.iter().position(is_neighbour).unwrap_or(index);
-        format!("p.views[{first}].base + {}", distance(self.views[first]))
+    /// Where a view starts.
+    fn base(&self, view: usize) -> String {
+        let (first, distance) = self.views[view].base;
+        format!("p.views[{first}].base + {distance}")
     }
 
     fn offset(&self, view: usize, like: NodeIndex, step: isize) -> String {

@@ -12,7 +12,7 @@ use ritornello_ir::{Function, Value};
 
 use super::anatomy::Anatomy;
 use super::tiling::{Choice, Tiling};
-use super::{Persistent, search, source};
+use super::{Kernels, Persistent, search, source};
 use crate::Schedule::{self, Block, Cluster, Grid};
 use crate::kernels::{Frame, Prepared, in_parallel};
 use crate::testing::cells::{self, Extent, Loop};
@@ -182,7 +182,8 @@ fn every_kind_of_tiling_agrees_with_the_definition() {
         run.outputs()?;
         for choice in choices.into_iter().filter(|choice| has_schedule(cuda.limits(), choice.schedule)) {
             let tiling = Tiling::new(&anatomy, choice, cuda.limits()).unwrap();
-            let mut kernel = Persistent::new(cuda.context(), &anatomy, tiling)?.unwrap();
+            let kernels = Kernels::new(cuda.context(), &anatomy, tiling)?.unwrap();
+            let mut kernel = Persistent::new(kernels.into(), &scan);
             let scratch = cuda.allocate(kernel.scratch_bytes())?;
             let frame = Frame {
                 stream: &cuda.stream,

@@ -14,7 +14,7 @@ use crate::kernels::{Frame, Prepared, in_parallel};
 use crate::persistent::anatomy::Anatomy;
 use crate::persistent::tiling::{Choice, Tiling};
 use crate::persistent::traffic::views;
-use crate::persistent::{Persistent, search, source};
+use crate::persistent::{Kernels, Persistent, search, source};
 use crate::{Cuda, Limits, testing};
 
 /// The best predicted, taking turns among the kinds of tiling so that a wrong prediction shows.
@@ -87,8 +87,9 @@ fn survey() {
             let anatomy = Anatomy::of(scan, false).unwrap();
             let tilings = varied(search::tilings(&anatomy, &limits, None), count);
             let prepare = |(tiling, _): &(Tiling, f64)| {
-                cuda.as_ref()
-                    .map_or(Ok(None), |cuda| Persistent::new(cuda.context(), &anatomy, tiling.clone()))
+                let Some(cuda) = &cuda else { return Ok(None) };
+                let kernels = Kernels::new(cuda.context(), &anatomy, tiling.clone())?;
+                Ok(kernels.map(|kernels| Persistent::new(kernels.into(), scan)))
             };
             for ((tiling, cycles), kernel) in tilings.iter().zip(in_parallel(&tilings, prepare).unwrap()) {
                 let Choice { schedule, team, rows, warps, bulk } = tiling.choice;
@@ -98,8 +99,10 @@ fn survey() {
                     "{request} #{index} {schedule} {team} {rows} {warps} {bulk} {shapes:?} predicted {cycles:.0}"
                 );
                 if let (Some(cuda), Some(mut kernel)) = (&cuda, kernel) {
-                    let (registers, spilt) =
-                        (kernel.scan.registers().unwrap(), kernel.scan.local_bytes().unwrap());
+                    let (registers, spilt) = (
+                        kernel.kernels.scan.registers().unwrap(),
+                        kernel.kernels.scan.local_bytes().unwrap(),
+                    );
                     print!(
                         " registers {registers} local {spilt} us {:.3}",
                         microseconds_per_step(cuda, scan, &mut kernel)
