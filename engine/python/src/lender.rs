@@ -5,8 +5,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pyo3::prelude::*;
 use ritornello::{Error, ErrorKind, Result};
 use ritornello_core::device::{Address, Allocator, Memory, Place};
+use ritornello_cpu::Heap;
 
 use crate::{exception, pytorch};
+
+/// The registers of a CPU's kernels are smaller. They are many, and a tensor takes ten times as long to make.
+const LEAST_CPU_TENSOR: usize = 32 << 10;
 
 /// Gets memory as a new `torch.Tensor` of bytes, which is ordered on the current stream.
 pub struct Lender {
@@ -32,6 +36,9 @@ impl Lender {
 
 impl Allocator for Lender {
     fn allocate(&self, bytes: usize) -> Result<Memory> {
+        if self.place == Place::Cpu && bytes < LEAST_CPU_TENSOR {
+            return Heap.allocate(bytes);
+        }
         Python::attach(|py| Ok(Loan::of(pytorch::empty_bytes(py, self.place, bytes)?)?.into_memory()))
             .map_err(|raised| {
                 *self.raised() = Some(raised);

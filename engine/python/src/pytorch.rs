@@ -109,12 +109,13 @@ pub fn dense_layout<'py>(
         DType::Bool => "bool",
         _ => "float32",
     };
+    static TORCH: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    let torch = TORCH.get_or_try_init(py, || py.import("torch").map(Bound::unbind))?;
     let mut strides: Vec<usize> = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
     if is_batch_major {
         (strides[0], strides[1]) = (strides[1], shape[0] * strides[1]);
     }
-    (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, py.import("torch")?.getattr(name)?)
-        .into_pyobject(py)
+    (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, torch.bind(py).getattr(name)?).into_pyobject(py)
 }
 
 /// As [`empty`].

@@ -15,6 +15,10 @@ const MAX_BLOCKS: usize = 32;
 
 /// Splits every scan whose hoisted results would fill two blocks of `block_bytes`.
 pub fn split(kernels: &mut Vec<Kernel>, buffers: &mut Buffers, block_bytes: usize) {
+    let temporaries = buffers.0.iter().filter(|slot| matches!(slot.buffer, Buffer::Scratch(_)));
+    if temporaries.fold(0_usize, |sum, slot| sum.saturating_add(slot.bytes)) / block_bytes < 2 {
+        return;
+    }
     let mut index = 0;
     while index < kernels.len() {
         let following = kernels.len() - index - 1;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use ritornello_ir::graph::{self, Node, NodeId, Op};
 use ritornello_ir::kernel::{
     Buffer, Check, Indexed, Instruction, Kernel, MatMul, Register, Scan, View, Work,
@@ -31,7 +31,7 @@ pub fn kernels(
         live,
         placements,
         buffers,
-        sources: HashMap::default(),
+        sources: HashMap::with_capacity(live.size()),
         copies: HashMap::default(),
         origin: Arc::default(),
         kernels: Vec::new(),

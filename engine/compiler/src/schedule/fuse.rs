@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use ritornello_ir::graph::{NodeId, Op};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Aim;
 use super::live::Live;
@@ -21,7 +21,7 @@ pub const MAX_NODES: usize = 512;
 
 /// Nodes in ascending order that are computed together: one node, elementwise nodes of one shape, or such
 /// nodes and a reduction of one of them.
-pub type Task = Vec<NodeId>;
+pub type Task = SmallVec<[NodeId; 4]>;
 
 fn is_elementwise(live: &Live, id: NodeId) -> bool {
     matches!(live[id].op, Op::Apply(_) | Op::Require(_)) && !live.rematerialised.contains_key(&id)
@@ -33,10 +33,10 @@ pub fn tasks(live: &Live, aim: Aim) -> Vec<Task> {
     let mut seen = vec![false; live.size()];
     let mut tasks: Vec<Task> = Vec::new();
     // The index of the task of each node that is not elementwise.
-    let mut others: HashMap<NodeId, usize> = HashMap::default();
+    let mut others = vec![None; live.size()];
     let mut task_of = |tasks: &mut Vec<Task>, id: NodeId| {
-        *others.entry(id).or_insert_with(|| {
-            tasks.push(vec![id]);
+        *others[id].get_or_insert_with(|| {
+            tasks.push(smallvec![id]);
             tasks.len() - 1
         })
     };
@@ -48,7 +48,7 @@ pub fn tasks(live: &Live, aim: Aim) -> Vec<Task> {
             let has_checks = shared.iter().any(|&id| matches!(live[id].op, Op::Require(_)));
             for (reduction, own) in operands {
                 // The reduction may store on its way what others read too.
-                let mut both = [&shared[..], &own].concat();
+                let mut both: Task = shared.iter().chain(&own).copied().collect();
                 both.sort_unstable();
                 let mut parts = cut_to_size(live, both);
                 if aim == Aim::FewLaunches && !has_checks && parts.len() == 1 {
@@ -104,7 +104,7 @@ fn heights(live: &Live) -> Vec<usize> {
 
 /// The elementwise nodes that are connected to `start` at its height.
 fn component(live: &Live, heights: &[usize], seen: &mut [bool], start: NodeId) -> Task {
-    let mut members = Vec::new();
+    let mut members = Task::new();
     let mut pending = vec![start];
     while let Some(id) = pending.pop() {
         if is_elementwise(live, id) && heights[id] == heights[start] && !seen[id] {

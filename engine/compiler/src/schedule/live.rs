@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use ritornello_ir::graph::{Node, NodeId, Op, Scan};
 use ritornello_ir::{Function, Graph, Result, TypeError, Value};
+use smallvec::SmallVec;
 
 use super::prune::prune;
 
@@ -14,7 +15,7 @@ use super::prune::prune;
 pub struct Live {
     nodes: Vec<Option<Rc<Node>>>,
     /// Who reads each node, once for each time that it is named as an input.
-    readers: Vec<Vec<NodeId>>,
+    readers: Vec<SmallVec<[NodeId; 4]>>,
     is_output: Vec<bool>,
     pub outputs: Vec<NodeId>,
     /// The nodes that each reader computes for itself, with the stored nodes that it then loads.
@@ -26,7 +27,7 @@ impl Live {
         let size = graph.size();
         let mut live = Self {
             nodes: vec![None; size],
-            readers: vec![Vec::new(); size],
+            readers: vec![SmallVec::new(); size],
             is_output: vec![false; size],
             outputs: outputs.iter().map(|output| output.id()).collect(),
             rematerialised: HashMap::default(),
@@ -82,7 +83,10 @@ impl Live {
 
     /// Swaps nodes for others, and drops those that lose their last reader.
     pub fn replace(&mut self, mut changes: HashMap<NodeId, Node>) {
-        self.readers.iter_mut().for_each(Vec::clear);
+        if changes.is_empty() {
+            return;
+        }
+        self.readers.iter_mut().for_each(SmallVec::clear);
         for id in (0..self.size()).rev() {
             let old = self.nodes[id].take();
             let node = changes.remove(&id).map(Rc::new).or(old);

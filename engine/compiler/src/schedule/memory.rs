@@ -41,11 +41,11 @@ pub fn program(kernels: Vec<Kernel>, mut buffers: Buffers, policy: Policy, aim: 
     }
     let works = || program.setup.iter().chain(&program.kernels).map(|kernel| &kernel.work);
     lodge::in_outputs(works(), &mut slots);
-    let timeline = || works().map(touched);
+    let timeline: Vec<_> = works().map(touched).collect();
     let mut uses_left = vec![0_usize; slots.len()];
-    timeline().flatten().for_each(|buffer| uses_left[buffer] += 1);
+    timeline.iter().flatten().for_each(|&buffer| uses_left[buffer] += 1);
     let mut offsets = vec![None; slots.len()];
-    for mut buffers in timeline() {
+    for mut buffers in timeline {
         buffers.retain(|&buffer| is_temporary(&slots[buffer]));
         for &buffer in &buffers {
             if offsets[buffer].is_none() {
@@ -73,12 +73,16 @@ fn touched(work: &Work) -> Vec<BufferIndex> {
 ///
 /// Writing a buffer that varies counts as much as reading one, so that no buffer is only partly kept.
 fn repeated(kernels: &[Kernel], slots: &mut [Slot], sets_up: bool) -> Vec<bool> {
+    if !sets_up {
+        slots.iter_mut().for_each(|slot| slot.varies = true);
+        return vec![true; kernels.len()];
+    }
     let mut users = vec![Vec::new(); slots.len()];
     let mut pending = Vec::new();
     for (index, Kernel { work, .. }) in kernels.iter().enumerate() {
         let buffers = touched(work);
         buffers.iter().for_each(|&buffer| users[buffer].push(index));
-        if !sets_up || buffers.iter().any(|&buffer| slots[buffer].varies) || unfit_for_setup(work) {
+        if buffers.iter().any(|&buffer| slots[buffer].varies) || unfit_for_setup(work) {
             pending.push(index);
         }
     }

@@ -31,9 +31,9 @@ pub fn prune(cell: &Cell, results: &mut [graph::Op]) -> (Cell, Vec<OperandIndex>
         }
     }
 
-    let mut kept = Numbering::default();
+    let mut kept = Numbering::with_capacity(nodes.len());
     let mut operands = Numbering::default();
-    let mut pruned = Cell::default();
+    let mut pruned = Cell { nodes: Vec::with_capacity(nodes.len()), ..Cell::default() };
     for (index, mut node) in nodes.into_iter().enumerate().filter(|&(index, _)| needed[index]) {
         kept.number(index);
         match &mut node.op {
@@ -83,6 +83,10 @@ struct Numbering {
 }
 
 impl Numbering {
+    fn with_capacity(count: usize) -> Self {
+        Self { new: Vec::with_capacity(count), old: Vec::with_capacity(count) }
+    }
+
     fn number(&mut self, old: usize) -> usize {
         self.new.resize(self.new.len().max(old + 1), None);
         *self.new[old].get_or_insert_with(|| {

@@ -1,7 +1,7 @@
 //! Right-hand matrices, copied into the order in which tiles read them.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ritornello_core::Result;
 use ritornello_core::device::{Address, Binding, Device, Memory};
@@ -39,8 +39,25 @@ pub struct Packed {
     /// For each piece, its copying routine and what its buffer was bound to when it was last packed.
     sources: Vec<(Routine, Binding)>,
     threads: usize,
-    /// From the first packing on. Only what was packed from constants has other owners.
-    memory: Option<Arc<Memory>>,
+    room: Room,
+}
+
+/// The memory that matrices are packed into.
+enum Room {
+    /// Only what was packed from constants has other owners.
+    Kept(Arc<Memory>),
+    /// For the rest of a run. It is gone afterwards, and before the first packing.
+    Borrowed(Weak<Memory>),
+}
+
+impl Room {
+    fn is_gone(&self) -> bool {
+        matches!(self, Self::Borrowed(memory) if memory.strong_count() == 0)
+    }
+
+    fn is_writable(&mut self) -> bool {
+        if let Self::Kept(memory) = self { Arc::get_mut(memory).is_some() } else { !self.is_gone() }
+    }
 }
 
 /// One view's place in a [`Packed`].
@@ -164,7 +181,7 @@ impl Packed {
         let sources = pieces.iter().map(|piece| (copy(piece), Binding::default())).collect();
         let threads =
             cpu.pool.enlist(first.count.min(first.bytes().saturating_mul(matrices) / BYTES_PER_THREAD));
-        Self { first, pieces, sources, threads, memory: None }
+        Self { first, pieces, sources, threads, room: Room::Borrowed(Weak::new()) }
     }
 
     #[inline]
@@ -182,8 +199,9 @@ impl Packed {
     /// The pieces' views are valid in `buffers`.
     #[inline]
     pub unsafe fn refresh(&mut self, cpu: &Cpu, buffers: &[Binding]) -> Result<()> {
+        let is_stale = self.room.is_gone() || self.stale(buffers).next().is_some();
         // SAFETY: passed on to the caller.
-        if self.stale(buffers).next().is_some() { unsafe { self.renew(cpu, buffers) } } else { Ok(()) }
+        if is_stale { unsafe { self.renew(cpu, buffers) } } else { Ok(()) }
     }
 
     /// The pieces that may have changed, each with its routine and the start of its buffer.
@@ -199,12 +217,15 @@ impl Packed {
     unsafe fn renew(&mut self, cpu: &Cpu, buffers: &[Binding]) -> Result<()> {
         let key = self.key(buffers);
         if let Some(shared) = key.as_ref().and_then(|key| cpu.weights.find(key)) {
-            self.first.lines.address = self.memory.insert(shared).address();
+            (self.first.lines.address, self.room) = (shared.address(), Room::Kept(shared));
         } else {
-            if self.memory.as_mut().and_then(Arc::get_mut).is_none() {
+            if !self.room.is_writable() {
                 // The padding is left as it comes: it only reaches sums that are thrown away.
-                let own = cpu.allocate(self.bytes())?;
-                self.first.lines.address = self.memory.insert(own.into()).address();
+                let allocate = || cpu.allocate(self.bytes());
+                (self.first.lines.address, self.room) = match cpu.weights.lend(self.bytes(), allocate)? {
+                    Some(lent) => (lent.address(), Room::Borrowed(Arc::downgrade(&lent))),
+                    None => allocate().map(|own| (own.address(), Room::Kept(own.into())))?,
+                };
                 self.sources.iter_mut().for_each(|(_, packed)| *packed = Binding::default());
             }
             cpu.pool.run(self.threads, &|part| {
@@ -217,7 +238,9 @@ impl Packed {
                     }
                 }
             });
-            key.into_iter().zip(&self.memory).for_each(|(key, packed)| cpu.weights.offer(key, packed));
+            if let (Some(key), Room::Kept(packed)) = (key, &self.room) {
+                cpu.weights.offer(key, packed);
+            }
         }
         for (piece, (_, packed)) in self.pieces.iter().zip(&mut self.sources) {
             *packed = buffers[piece.view.buffer];

@@ -18,7 +18,7 @@ pub fn assemble(cpu: &Cpu, recipe: &Recipe, listing: Listing) -> Result<Sweep> {
     // Steps hold addresses into this, so it must never grow past its capacity.
     let mut failures = Vec::with_capacity(recipe.sinks.len());
 
-    let mut operands = Vec::new();
+    let mut operands = Vec::with_capacity(listing.slots.len());
     for (slot, offset) in listing.slots.iter().zip(offsets) {
         let size = slot.dtype.size() as isize;
         let register = Operand {
@@ -38,10 +38,9 @@ pub fn assemble(cpu: &Cpu, recipe: &Recipe, listing: Listing) -> Result<Sweep> {
         operands.push(match &slot.home {
             Home::Register => register,
             Home::Constant(value) => {
-                let columns = slot.extent.columns;
-                let row = Array::from_scalars(slot.dtype, &[columns], std::iter::repeat_n(*value, columns))?;
+                let element = Array::from_scalars(slot.dtype, &[], std::iter::once(*value))?;
                 // SAFETY: the register was sized for this row.
-                unsafe { cpu.upload(row.bytes(), register.address)? };
+                unsafe { cpu.upload(&element.bytes().repeat(slot.extent.columns), register.address)? };
                 register
             }
             Home::Memory(view) => moving(&view.layout),
@@ -53,7 +52,7 @@ pub fn assemble(cpu: &Cpu, recipe: &Recipe, listing: Listing) -> Result<Sweep> {
         });
     }
 
-    let (mut steps, mut anchors) = (Vec::new(), Vec::new());
+    let (mut steps, mut anchors) = (Vec::with_capacity(listing.lines.len()), Vec::new());
     for line in &listing.lines {
         let mut call = Call::default();
         for (operand, &index) in line.slots.iter().enumerate() {

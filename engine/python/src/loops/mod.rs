@@ -9,16 +9,18 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use ritornello_core::device::Place;
+use ritornello_cpu::SharedWeights;
 
 use self::bound::BoundStep;
 use self::program::ALIGNMENT;
 pub use self::program::{Program, Run};
+use self::runner::Target;
 use crate::calls::{Cache, Key};
 use crate::openmp::OpenMp;
 use crate::pytorch::{Tensors, is_batch_major, is_grad_enabled, laid_out, length, requires_grad};
 use crate::{device_named, exception, released};
 
-/// On the CPU each program keeps packed copies of the weights, and on a GPU no memory at all.
+/// On the CPU each program keeps its kernels' working memory, and on a GPU no memory at all.
 const CPU_PROGRAMS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 const GPU_PROGRAMS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 const BOUND_STEPS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
@@ -49,6 +51,8 @@ pub struct Loop {
     steps: Cache<BoundStep>,
     /// By those, the length, the inputs that are batch-major, and on a CPU the number of threads.
     programs: Cache<Py<Program>>,
+    /// For the forward programs, and for the backward ones.
+    weights: [SharedWeights; 2],
 }
 
 #[pymethods]
@@ -57,7 +61,15 @@ impl Loop {
     fn new(text: String, device: &str, options: Options, seed: Option<Py<PyAny>>) -> PyResult<Self> {
         let place = device_named(device).map_err(exception)?;
         let programs = Cache::new(if place == Place::Cpu { CPU_PROGRAMS } else { GPU_PROGRAMS });
-        Ok(Self { text, place, options, seed, steps: Cache::new(BOUND_STEPS), programs })
+        Ok(Self {
+            text,
+            place,
+            options,
+            seed,
+            steps: Cache::new(BOUND_STEPS),
+            programs,
+            weights: Default::default(),
+        })
     }
 
     /// Queues the loop on its sequences, masks, first states and weights.
@@ -114,8 +126,11 @@ impl Loop {
         let (team, mut key) = (OpenMp::current(py)?, Key::default());
         let threads = if self.place == Place::Cpu { team.threads } else { 0 };
         [words, &[steps, threads], batch_major].into_iter().for_each(|list| key.add_list(list));
-        let compile =
-            || Py::new(py, Program::new(py, self.bound(py, words)?, steps, batch_major, self.place, team)?);
+        let compile = || {
+            let (place, tf32) = (self.place, self.options.tf32);
+            let targets = self.weights.clone().map(|weights| Target { place, tf32, team, weights });
+            Py::new(py, Program::new(py, self.bound(py, words)?, steps, batch_major, targets)?)
+        };
         Ok(self.programs.get_or_make(key.words(), compile)?.clone_ref(py))
     }
 

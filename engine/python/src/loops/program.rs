@@ -12,10 +12,9 @@ use ritornello_core::device::Place;
 use ritornello_core::ir::{Graph, TensorType};
 
 use super::bound::{BoundStep, Cotangents};
-use super::runner::{Argument, Runner};
+use super::runner::{Argument, Runner, Target};
 use crate::calls::Cache;
 use crate::lender::Loan;
-use crate::openmp::OpenMp;
 use crate::pytorch::{self, Tensors, contiguous, is_batch_major, laid_out};
 use crate::released;
 
@@ -32,7 +31,7 @@ pub struct Program {
     step: Arc<BoundStep>,
     steps: usize,
     place: Place,
-    team: OpenMp,
+    backward_target: Target,
     inputs: Vec<TensorType>,
     /// The inputs whose batch is their outermost axis in memory.
     batch_major: Vec<usize>,
@@ -83,15 +82,14 @@ impl Program {
         step: Arc<BoundStep>,
         steps: usize,
         batch_major: &[usize],
-        place: Place,
-        team: OpenMp,
+        [target, backward_target]: [Target; 2],
     ) -> PyResult<Self> {
-        let options = step.options;
+        let (options, place) = (step.options, target.place);
         let (forward, inputs, mut results) = released(py, || {
             let graph = Graph::default();
             let outputs = step.forward(&graph, steps, batch_major)?;
             let types: Vec<_> = outputs.iter().map(|output| output.ty()).collect();
-            Ok((Runner::new(&graph, &outputs, place, options.tf32, team)?, step.input_types(steps)?, types))
+            Ok((Runner::new(&graph, &outputs, &target)?, step.input_types(steps)?, types))
         })?;
         let taped = results.split_off(step.step.body().results().len());
         let is_stacked = |index: usize| options.stacked_states && index >= step.step.outputs().len();
@@ -110,7 +108,7 @@ impl Program {
             step,
             steps,
             place,
-            team,
+            backward_target,
             inputs,
             batch_major,
             results,
@@ -179,7 +177,7 @@ impl Program {
                 outputs.push(if is_batch_major { gradient.move_axis(0, 1)? } else { gradient });
                 types[index] = Some((gradient.ty(), is_batch_major));
             }
-            Ok((Runner::new(&graph, &outputs, self.place, options.tf32, self.team)?, types))
+            Ok((Runner::new(&graph, &outputs, &self.backward_target)?, types))
         })?;
         let is_stacked = |input: usize| options.stacked_states && step.states().contains(&input);
         let tensors = given.iter().zip(types).map(|(&input, ty)| {

@@ -10,7 +10,7 @@ use ritornello_core::device::{Address, Device, Place};
 use ritornello_core::execute::Compiled;
 use ritornello_core::ir::kernel::chunked::Chunking;
 use ritornello_core::ir::{Graph, TensorType, Value};
-use ritornello_cpu::{Cpu, CpuOptions};
+use ritornello_cpu::{Cpu, CpuOptions, SharedWeights};
 use ritornello_cuda::{Cuda, CudaOptions};
 
 use crate::lender::{Lender, Loan};
@@ -20,12 +20,25 @@ use crate::{Lock, locked, pytorch};
 /// What kernels and reports name as the operator.
 pub const LABEL: &str = "scan";
 
+/// Where a loop's programs run.
+#[derive(Clone)]
+pub struct Target {
+    pub place: Place,
+    /// Whether a GPU may round the factors of `F32` products to that type.
+    pub tf32: bool,
+    /// A CPU's threads.
+    pub team: OpenMp,
+    /// The memory that a CPU packs weights into, whatever the length.
+    pub weights: SharedWeights,
+}
+
 /// Between runs it holds no memory on a GPU. So each run may be on any stream, and a CUDA graph that captures one
 /// refers only to memory that PyTorch keeps for that graph.
 pub struct Runner {
     place: Place,
     lender: Arc<Lender>,
     gpu: Option<Cuda>,
+    weights: SharedWeights,
     compiled: Lock<Compiled>,
 }
 
@@ -56,14 +69,8 @@ fn gpu(index: usize, tf32: bool, lender: Arc<Lender>) -> Result<Cuda> {
 }
 
 impl Runner {
-    /// With `tf32`, a GPU may round the factors of `F32` products to that type. The `team` serves a CPU.
-    pub fn new<'g>(
-        graph: &'g Graph,
-        outputs: &[Value<'g>],
-        place: Place,
-        tf32: bool,
-        team: OpenMp,
-    ) -> Result<Self> {
+    pub fn new<'g>(graph: &'g Graph, outputs: &[Value<'g>], target: &Target) -> Result<Self> {
+        let (&Target { place, tf32, team, .. }, weights) = (target, target.weights.lending());
         let lender = Arc::new(Lender::new(place));
         let (gpu, device): (_, Arc<dyn Device>) = match place {
             Place::Cuda(index) => {
@@ -73,10 +80,23 @@ impl Runner {
             _ => {
                 let (threads, team, allocator) =
                     (team.threads, Some(Arc::new(team) as _), Some(lender.clone() as _));
-                (None, Arc::new(Cpu::new(CpuOptions { threads, team, allocator, ..CpuOptions::default() })?))
+                let options = CpuOptions {
+                    threads,
+                    team,
+                    allocator,
+                    weights: weights.clone(),
+                    ..CpuOptions::default()
+                };
+                (None, Arc::new(Cpu::new(options)?))
             }
         };
-        Ok(Self { place, lender, gpu, compiled: Compiled::for_lent_memory(graph, outputs, device)?.into() })
+        Ok(Self {
+            place,
+            lender,
+            gpu,
+            weights,
+            compiled: Compiled::for_lent_memory(graph, outputs, device)?.into(),
+        })
     }
 
     /// Queues a run on the current stream, and waits for nothing.
@@ -91,7 +111,11 @@ impl Runner {
                 unsafe { gpu.move_to_stream(stream) }?;
             }
             // SAFETY: the caller's promise.
-            unsafe { compiled.launch_at(|index| inputs[index].address, |index| outputs[index].address) }
+            let ran =
+                unsafe { compiled.launch_at(|index| inputs[index].address, |index| outputs[index].address) };
+            // SAFETY: a CPU is done on return, and the lock is still held.
+            unsafe { self.weights.take_back() };
+            ran
         });
         ran.map_err(|error| self.lender.blame(error))
     }

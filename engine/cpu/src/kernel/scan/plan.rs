@@ -175,7 +175,7 @@ impl Planner<'_> {
         let mut recipe = Recipe {
             shape: [rows, width][..].into(),
             tile: Tile::of_rows(rows, width),
-            nodes: Vec::new(),
+            nodes: Vec::with_capacity(nodes.len()),
             sinks,
         };
         // Every node is listed, so that indices agree. The sweep drops those that it does not need.
