@@ -50,12 +50,47 @@ def test_copies_have_gradients_in_eval_mode(device, assert_same):
 
 
 @pytest.mark.parametrize("used", range(3), ids=["output", "h", "c"])
-def test_gradients_arrive_at_one_result_alone(used, device, assert_same):
-    theirs, ours = (home.LSTM(5, 4, device=device) for home in (nn, ritornello.torch))
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_gradients_arrive_at_one_result_alone(bidirectional, used, device, assert_same):
+    theirs, ours = (home.LSTM(5, 4, bidirectional=bidirectional, device=device) for home in (nn, ritornello.torch))
     ours.load_state_dict(theirs.state_dict())
     xs = torch.randn(3, 3, 5, device=device, requires_grad=True)
     results = ([tensors(*layer(xs))[used]] for layer in (ours, theirs))
     assert_same(*results, [xs, *ours.parameters()], [xs, *theirs.parameters()])
+
+
+@pytest.mark.parametrize("given_states", [False, True])
+def test_two_directions_with_one_frozen_have_second_gradients(given_states, assert_same):
+    theirs, ours = (home.LSTM(5, 4, bidirectional=True).double() for home in (nn, ritornello.torch))
+    ours.load_state_dict(theirs.state_dict())
+    data, h, c = (torch.randn(size).double().requires_grad_() for size in [(3, 3, 5), (2, 3, 4), (2, 3, 4)])
+
+    def gradients(layer):
+        layer.weight_hh_l0.requires_grad_(False)
+        sources = [data, *[h, c] * given_states, *(x for x in layer.parameters() if x.requires_grad)]
+        results = tensors(*layer(pack_padded_sequence(data, [3, 2, 1]), (h, c) if given_states else None))
+        return torch.autograd.grad(sum(x.sin().sum() for x in results), sources, create_graph=True), sources
+
+    (found, sources), (expected, their_sources) = gradients(ours), gradients(theirs)
+    assert_same(found, expected, sources, their_sources)
+
+
+def test_two_directions_share_their_output_and_its_gradient_without_a_copy():
+    layer, xs, cotangent = ritornello.torch.GRU(5, 4, bidirectional=True), torch.randn(3, 2, 5), torch.randn(3, 2, 8)
+    with torch.profiler.profile() as profile:
+        layer(xs)[0].backward(cotangent)
+    copies = [event for event in profile.events() if event.name in ("aten::cat", "aten::copy_")]
+    assert [event.name for event in copies] == ["aten::cat"], "only the last states are joined"
+
+
+def test_lengths_that_take_turns_see_the_weights_of_their_own_layer(assert_same):
+    pairs = [[home.LSTM(6, 40) for home in (ritornello.torch, nn)] for _ in range(2)]
+    for steps in (2, 9, 2, 4, 9):
+        for ours, theirs in pairs:
+            theirs.reset_parameters()
+            ours.load_state_dict(theirs.state_dict())
+            xs = torch.randn(steps, 3, 6)
+            assert_same(tensors(*ours(xs)), tensors(*theirs(xs)), [*ours.parameters()], [*theirs.parameters()])
 
 
 def test_a_warm_layer_sees_weights_replaced_and_tied(device):
@@ -68,9 +103,11 @@ def test_a_warm_layer_sees_weights_replaced_and_tied(device):
 
 
 @pytest.mark.parametrize("layers", [1, 2])
-def test_no_steps_leave_states_of_zeros(layers):
-    ys, states = ritornello.torch.LSTM(5, 4, layers, proj_size=2)(torch.randn(0, 3, 5))
-    assert_close([ys, *states], [torch.zeros(0, 3, 2), torch.zeros(layers, 3, 2), torch.zeros(layers, 3, 4)])
+@pytest.mark.parametrize("directions", [1, 2])
+def test_no_steps_leave_states_of_zeros(layers, directions):
+    ys, states = ritornello.torch.LSTM(5, 4, layers, bidirectional=directions == 2, proj_size=2)(torch.randn(0, 3, 5))
+    shapes = (0, 3, 2 * directions), (layers * directions, 3, 2), (layers * directions, 3, 4)
+    assert_close([ys, *states], list(map(torch.zeros, shapes)))
 
 
 def test_one_step_serves_every_length_and_batch_size(monkeypatch):

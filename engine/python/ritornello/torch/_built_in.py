@@ -1,11 +1,12 @@
 """The loops of PyTorch's own layers. Their formulas are known, so they need no tracing.
 
 The tensors of one are states `[1, B, width]`, without which it starts from zeros, and then the weights.
+Those of a second direction follow.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from ._cells import CELLS, T, linear
 from ._ir import BATCH, DTYPES, Signature, argument, step_text
 from ._loop import Loop
 from ._onnx_layers import as_onnx_layer, has_onnx_layer
-from ._operator import Definition, Tape, native_loop, run
+from ._operator import Definition, Tape, gradients, native_loop, run
 from ._recordings import Recording, Route
 from ._tracers import is_exporting_onnx, needs_each_operation
 from ._unrolled import unrolled
@@ -27,16 +28,25 @@ from ._unrolled import unrolled
 Results = tuple[Tensor, tuple[Tensor, ...]]
 
 
-def run_plain(mode: str, reverse: bool, sequences: Sequence[Tensor], tensors: Sequence[Tensor]) -> Results:
-    """The outputs and the last states. A second sequence says which steps are live."""
-    form, batch = form_of(None, None, len(sequences) > 1, False, reverse), sequences[0].shape[1]
+def run_plain(mode: str, bidirectional: bool, sequences: Sequence[Tensor], tensors: Sequence[Tensor]) -> Results:
+    """The outputs, and the last states of each direction. A second sequence says which steps are live."""
+    form, batch = form_of(None, None, len(sequences) > 1, False, bidirectional), sequences[0].shape[1]
     loop, launch = _RECORDINGS.launch(mode, form, batch, sequences, tensors)
     return loop.finish(batch, launch)
 
 
-@torch.compiler.allow_in_graph
-def run_watched(mode: str, reverse: bool, sequences: Sequence[Tensor], tensors: Sequence[Tensor]) -> Results:
+def run_watched(mode: str, bidirectional: bool, sequences: Sequence[Tensor], tensors: Sequence[Tensor]) -> Results:
     """As `run_plain`, under a tracer or a transform."""
+    if not bidirectional:
+        return _run_direction(mode, False, sequences, tensors)
+    half = len(tensors) // 2
+    ys, last = _run_direction(mode, False, sequences, tensors[:half])
+    reverse_ys, reverse_last = _run_direction(mode, True, sequences, tensors[half:])
+    return torch.cat((ys, reverse_ys), -1), last + reverse_last
+
+
+@torch.compiler.allow_in_graph
+def _run_direction(mode: str, reverse: bool, sequences: Sequence[Tensor], tensors: Sequence[Tensor]) -> Results:
     dtype = _checked_type(sequences[0], tensors)
     sequences, tensors = _converted(dtype, sequences), _converted(dtype, tensors)
     form = Form(None, _count_states(mode), len(sequences) > 1, False, reverse)
@@ -60,32 +70,58 @@ class _LayerLoop(Loop):
 
     mode: str
     from_zeros: bool
+    bidirectional: bool
 
     @cached_property
     def native(self) -> _native.Loop:
-        return native_loop(self.definition, self.device, from_zeros=self.from_zeros, stacked=True)
+        return native_loop(
+            self.definition, self.device, from_zeros=self.from_zeros, stacked=True, bidirectional=self.bidirectional
+        )
 
     def gradients(
         self, batch: int, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], tape: Tape
     ) -> dict[int, Tensor]:
-        first, count = 1 + self.definition.live, _count_states(self.mode)
-        end = first if self.from_zeros else first + count
-        states = [x.squeeze(0) for x in inputs[first:end]] or _zeros(self.mode, inputs[0], inputs[end:])
-        places = {index: index if index < end else index - end + first + count for index in tape.wanted}
-        found = super().gradients(
-            batch,
-            [*inputs[:first], *states, *inputs[end:]],
-            {index: x.squeeze(0) if index else x for index, x in cotangents.items()},
-            Tape(tape.bytes, tuple(places.values())),
-        )
-        return {index: found[place].view(inputs[index].shape) for index, place in places.items() if place in found}
+        first, count, directions = 1 + self.definition.live, _count_states(self.mode), 1 + self.bidirectional
+        each, found = (len(inputs) - first) // directions, dict[int, Tensor]()
+        for direction in range(directions):
+            own = range(first + direction * each, first + (direction + 1) * each)
+            states, weights = (own[:0], own) if self.from_zeros else (own[:count], own[count:])
+            starts = [inputs[index].squeeze(0) for index in states]
+            constants = [inputs[index] for index in weights]
+            # For each of our inputs, its place in a loop of one direction that is given its states.
+            places = {0: 0} | dict(zip(states, range(first, first + count)))
+            places |= {index: place for place, index in enumerate(weights, first + count)}
+            wanted = {places[index]: index for index in tape.wanted if index in places}
+            arriving = {0: cotangents[0].chunk(directions, -1)[direction]} if 0 in cotangents else {}
+            for state, result in enumerate(range(1 + direction * count, 1 + (direction + 1) * count), 1):
+                if result in cotangents:
+                    arriving[state] = cotangents[result].squeeze(0)
+            for place, gradient in gradients(
+                replace(self.definition, reverse=direction == 1).bound(batch),
+                [*inputs[:first], *(starts or _zeros(self.mode, inputs[0], constants)), *constants],
+                wanted,
+                arriving,
+                # A tape of both directions serves neither alone, so each makes its own.
+                None if self.bidirectional else Tape(tape.bytes, tuple(wanted)),
+            ).items():
+                index = wanted[place]
+                gradient = gradient.view(inputs[index].shape)
+                found[index] = found[index] + gradient if index in found else gradient
+        return found
 
 
 def _record(mode: str, form: Form, batch: int, sequences: Sequence[Tensor], tensors: Sequence[Tensor]) -> Recording:
-    xs, weights = sequences[0], [tensor for tensor in tensors if tensor.dim() < 3]
-    dtype = _checked_type(xs, tensors)
-    definition, from_zeros = _definition(mode, form, dtype, weights), len(weights) == len(tensors)
-    loop = _LayerLoop(definition, xs.device, None, _count_states(mode), 1, mode=mode, from_zeros=from_zeros)
+    """A form that is in reverse stands for both directions."""
+    xs, directions = sequences[0], 1 + form.reverse
+    weights = [tensor for tensor in tensors[: len(tensors) // directions] if tensor.dim() < 3]
+    dtype, from_zeros = _checked_type(xs, tensors), directions * len(weights) == len(tensors)
+    definition, states = (
+        _definition(mode, form._replace(reverse=False), dtype, weights),
+        directions * _count_states(mode),
+    )
+    loop = _LayerLoop(
+        definition, xs.device, None, states, 1, mode=mode, from_zeros=from_zeros, bidirectional=form.reverse
+    )
     given, guard = [*sequences, *tensors], Reads()
     guard.expect_equal(0, mode)
     convert = partial(_converted, dtype) if any(tensor.dtype != dtype for tensor in (xs, *tensors)) else None

@@ -56,7 +56,7 @@ class _Scanned(nn.RNNBase):
         data, steps, batch = input.data, len(input.batch_sizes), int(input.batch_sizes[0])
         live = torch.arange(batch, device="cpu") < input.batch_sizes[:, None]
         places = beside(data, live.flatten().nonzero()[:, 0])
-        xs = data.new_zeros((steps * batch, data.shape[-1])).index_copy(0, places, data).unflatten(0, (steps, batch))
+        xs = data.new_zeros((steps * batch, data.shape[-1])).index_copy_(0, places, data).unflatten(0, (steps, batch))
         if states is not None:
             self._check(states, batch)
             states = [_reorder(state, input.sorted_indices) for state in states]
@@ -71,18 +71,18 @@ class _Scanned(nn.RNNBase):
             self._check(states, xs.shape[1])
         starts = states and _starts(states)
         run = run_watched if is_watched() else run_plain
-        last: list[tuple[Tensor, ...]] = []
+        directions = 2 if self.bidirectional else 1
+        last: list[Tensor] = []
         for layer in range(self.num_layers):
             if layer > 0:
                 xs = dropout(xs, self.dropout, self.training)
-            outputs = []
-            for reverse in (False, True) if self.bidirectional else (False,):
-                tensors = (starts[len(last)] if starts else ()) + self._weights(len(last))
-                ys, end = run(self.mode, reverse, [xs] if live is None else [xs, live], tensors)
-                outputs.append(ys)
-                last.append(end)
-            xs = torch.cat(outputs, -1) if self.bidirectional else ys
-        return xs, list(end if len(last) == 1 else map(torch.cat, zip(*last)))
+            tensors: tuple[Tensor, ...] = ()
+            for index in range(layer * directions, (layer + 1) * directions):
+                tensors += (starts[index] if starts else ()) + self._weights(index)
+            xs, ends = run(self.mode, self.bidirectional, [xs] if live is None else [xs, live], tensors)
+            last += ends
+        count = 2 if self.mode == "LSTM" else 1
+        return xs, last if len(last) == count else [torch.cat(last[state::count]) for state in range(count)]
 
     def _weights(self, index: int) -> Any:
         names = self._all_weights[index]

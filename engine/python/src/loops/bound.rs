@@ -12,6 +12,7 @@ use ritornello_core::ir::kernel::chunked::Chunking;
 use ritornello_core::ir::{Graph, Result, TensorType, Value, text};
 
 use super::Options;
+use super::directions::{Direction, joined_results, result_of_step, share_of};
 use super::runner::LABEL;
 use crate::calls::{Cache, Key};
 
@@ -22,11 +23,12 @@ const BACKWARD_LOOPS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 pub struct BoundStep {
     pub step: Arc<Step>,
     pub options: Options,
-    /// The inputs that a caller gives. Any others are states that start as zeros.
+    /// For each tensor that a caller gives, the step's input.
     pub given: Vec<usize>,
     /// Absent if no gradient can reach an input that needs one.
     pub tape: Option<Tape>,
     batch: usize,
+    directions: Vec<Direction>,
     chunking: Option<Chunking>,
     /// The sequences that no hoisted product needs as a time-major matrix.
     strided: Vec<usize>,
@@ -64,8 +66,7 @@ impl BoundStep {
     ) -> Result<Self> {
         let (step, masks) = (text::parse(text, batch)?, Masks { live: options.live, reset: options.reset });
         let step = Arc::new(if masks == Masks::default() { step } else { masked(&step, batch, masks)? });
-        let is_given = |input: &usize| !(options.from_zeros && step.states().contains(input));
-        let given: Vec<_> = (0..step.time()).filter(is_given).collect();
+        let (directions, given) = Direction::all(&step, options);
         let is_wanted = |input: usize| wanted.iter().any(|&index| given.get(index) == Some(&input));
         let is_wanted: Vec<bool> = (0..step.time()).map(is_wanted).collect();
         let tape = (!wanted.is_empty()).then(|| Tape::new(&step, &is_wanted)).transpose()?;
@@ -74,7 +75,19 @@ impl BoundStep {
         let (tape, backward) = (tape.filter(Tape::leads_anywhere), Cache::new(BACKWARD_LOOPS));
         let strided = step.slices().filter(|&slice| !is_multiplied_by_weights(&step, slice)).collect();
         let (first_length, forward) = (OnceLock::new(), Cache::new(FORWARD_LOOPS));
-        Ok(Self { step, options, given, tape, batch, chunking, strided, first_length, forward, backward })
+        Ok(Self {
+            step,
+            options,
+            given,
+            tape,
+            batch,
+            directions,
+            chunking,
+            strided,
+            first_length,
+            forward,
+            backward,
+        })
     }
 
     /// Whether the loop reads batch-major tensors where they lie. Their strides depend on the length, and a GPU's tile
@@ -90,14 +103,19 @@ impl BoundStep {
 
     /// The types of the given inputs.
     pub fn input_types(&self, steps: usize) -> Result<Vec<TensorType>> {
-        let types = self.looped(steps).input_types()?;
+        let types = self.looped(steps, false).input_types()?;
         Ok(self.given.iter().map(|&input| types[input].clone()).collect())
+    }
+
+    /// The number of results: the outputs, and the last states of each direction.
+    pub fn result_count(&self) -> usize {
+        self.step.outputs().len() + self.directions.len() * self.step.states().len()
     }
 
     /// The bytes of each part of the tape.
     pub fn tape_sizes(&self, steps: usize) -> Result<Vec<usize>> {
         let graph = Graph::default();
-        Ok(self.stored(self.node(&graph, steps, &[])?)?.into_iter().map(Value::bytes).collect())
+        Ok(self.stored(&self.nodes(&graph, steps, &[])?)?.into_iter().map(Value::bytes).collect())
     }
 
     /// From the given inputs to the results and then the tape.
@@ -110,8 +128,8 @@ impl BoundStep {
         let any_length =
             self.forward.get_or_make(batch_major, || Result::Ok(AnyLength::new(self.chunking)))?;
         any_length.build(graph, steps, |graph, steps| {
-            let node = self.node(graph, steps, batch_major)?;
-            Ok([node.loop_results()?, self.stored(node)?].concat())
+            let nodes = self.nodes(graph, steps, batch_major)?;
+            Ok([joined_results(&self.step, &nodes)?, self.stored(&nodes)?].concat())
         })
     }
 
@@ -124,8 +142,8 @@ impl BoundStep {
         tape: &Tape,
         cotangents: &Cotangents,
     ) -> Result<Vec<Option<Value<'g>>>> {
-        let arrives: Vec<bool> =
-            (0..self.step.body().results().len()).map(|x| cotangents.arriving.contains(&x)).collect();
+        let mut arrives = vec![false; self.step.body().results().len()];
+        cotangents.arriving.iter().for_each(|&result| arrives[result_of_step(&self.step, result)] = true);
         let mut key = cotangents.key();
         key.add_list(batch_major);
         let derive =
@@ -133,24 +151,37 @@ impl BoundStep {
         let known = self.backward.get_or_make(key.words(), derive)?;
         let (backward, any_length) = &*known;
         let gradients = any_length.build(graph, steps, |graph, steps| {
-            let (node, mut count) = (self.node(graph, steps, batch_major)?, self.given.len());
+            let (nodes, mut count) = (self.nodes(graph, steps, batch_major)?, self.given.len());
             let mut input_like = |value: Value<'_>, is_batch_major| {
                 count += 1;
                 input(graph, count - 1, value.ty(), is_batch_major)
             };
-            let mut taped = tape.values(node)?;
-            if !tape.is_replayed() {
-                taped = taped.into_iter().map(|value| input_like(value, false)).collect::<Result<_>>()?;
+            let mut tapes = nodes.iter().map(|&node| tape.values(node)).collect::<Result<Vec<_>>>()?;
+            for value in tapes.iter_mut().flatten().filter(|_| !tape.is_replayed()) {
+                *value = input_like(*value, false)?;
             }
-            let cotangent = |(index, result): (usize, _)| {
-                arrives[index]
-                    .then(|| input_like(result, cotangents.batch_major.contains(&index)))
-                    .transpose()
-            };
-            let cotangents: Vec<_> =
-                node.loop_results()?.into_iter().enumerate().map(cotangent).collect::<Result<_>>()?;
-            let gradients = backward.run(graph, &self.looped(steps), &node.inputs(), &taped, &cotangents)?;
-            Ok(gradients.into_iter().flatten().collect())
+            let mut joined = joined_results(&self.step, &nodes)?;
+            for (index, result) in joined.iter_mut().enumerate() {
+                *result = match cotangents.arriving.contains(&index) {
+                    true => input_like(*result, cotangents.batch_major.contains(&index))?,
+                    false => result.full_like(0),
+                };
+            }
+            let mut totals = vec![None; self.given.len()];
+            for (number, direction) in self.directions.iter().enumerate() {
+                let own = share_of(&self.step, &joined, number, nodes.len())?;
+                let own: Vec<_> =
+                    own.into_iter().zip(&arrives).map(|(x, arrives)| arrives.then_some(x)).collect();
+                let looped = self.looped(steps, direction.reverse);
+                let gradients =
+                    backward.run(graph, &looped, &nodes[number].inputs(), &tapes[number], &own)?;
+                for (place, gradient) in
+                    direction.places.iter().zip(gradients).filter_map(|(&place, x)| place.zip(x))
+                {
+                    totals[place] = Some(totals[place].map_or(gradient, |total| total + gradient));
+                }
+            }
+            Ok(totals.into_iter().flatten().collect())
         })?;
         let mut gradients = gradients.into_iter();
         Ok(self
@@ -161,24 +192,28 @@ impl BoundStep {
     }
 
     /// What a forward run leaves for the backward one.
-    fn stored<'g>(&self, node: Value<'g>) -> Result<Vec<Value<'g>>> {
-        self.tape.as_ref().filter(|tape| !tape.is_replayed()).map_or(Ok(Vec::new()), |tape| tape.values(node))
+    fn stored<'g>(&self, nodes: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+        let Some(tape) = self.tape.as_ref().filter(|tape| !tape.is_replayed()) else { return Ok(Vec::new()) };
+        Ok(nodes.iter().map(|&node| tape.values(node)).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    fn looped(&self, steps: usize) -> Loop {
-        Loop::new(self.step.clone(), steps, self.batch, self.options.reverse)
+    fn looped(&self, steps: usize, reverse: bool) -> Loop {
+        Loop::new(self.step.clone(), steps, self.batch, reverse)
     }
 
-    /// The loop, over the given inputs.
-    fn node<'g>(&self, graph: &'g Graph, steps: usize, batch_major: &[usize]) -> Result<Value<'g>> {
+    /// The loop in each direction, over the given inputs.
+    fn nodes<'g>(&self, graph: &'g Graph, steps: usize, batch_major: &[usize]) -> Result<Vec<Value<'g>>> {
         graph.set_origin(LABEL.into());
-        let input = |(place, ty): (usize, TensorType)| match self.given.binary_search(&place) {
-            Ok(index) => input(graph, index, ty, batch_major.contains(&index)),
-            Err(_) => graph.full(ty.dtype, &ty.shape, 0),
+        let input = |(place, ty): (&Option<usize>, TensorType)| match *place {
+            Some(index) => input(graph, index, ty, batch_major.contains(&index)),
+            None => graph.full(ty.dtype, &ty.shape, 0),
         };
-        let looped = self.looped(steps);
-        let inputs = looped.input_types()?.into_iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
-        looped.run(graph, &inputs)
+        let node = |Direction { reverse, places }: &Direction| {
+            let looped = self.looped(steps, *reverse);
+            let inputs = places.iter().zip(looped.input_types()?).map(input).collect::<Result<Vec<_>>>()?;
+            looped.run(graph, &inputs)
+        };
+        self.directions.iter().map(node).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! A captured step as a loop over PyTorch's tensors, for any length and batch size.
 
 mod bound;
+mod directions;
 mod program;
 mod runner;
 
@@ -28,12 +29,13 @@ const BOUND_STEPS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 /// A program, the inputs as it read them, and its run.
 pub type Launch<'py> = (Py<Program>, Tensors<'py>, Run<'py>);
 
-/// `Options` of `torch/_loop.py`.
+/// `Options` of `torch/_operator/kernels.py`.
 #[derive(Clone, Copy, FromPyObject)]
 pub struct Options {
     live: bool,
     reset: bool,
     reverse: bool,
+    bidirectional: bool,
     from_zeros: bool,
     stacked_states: bool,
     tf32: bool,

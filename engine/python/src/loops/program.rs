@@ -91,7 +91,7 @@ impl Program {
             let types: Vec<_> = outputs.iter().map(|output| output.ty()).collect();
             Ok((Runner::new(&graph, &outputs, &target)?, step.input_types(steps)?, types))
         })?;
-        let taped = results.split_off(step.step.body().results().len());
+        let taped = results.split_off(step.result_count());
         let is_stacked = |index: usize| options.stacked_states && index >= step.step.outputs().len();
         let results = results
             .into_iter()

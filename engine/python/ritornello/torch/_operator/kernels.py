@@ -30,13 +30,20 @@ class Options(NamedTuple):
     from_zeros: bool
     # First and last states have an axis of size 1 before their batch.
     stacked_states: bool
+    # The loop also runs in reverse, with states and constants that follow the others. Its outputs lie beside theirs.
+    bidirectional: bool
 
 
 def native_loop(
-    loop: Definition, device: torch.device, draws_seed: bool = False, from_zeros: bool = False, stacked: bool = False
+    loop: Definition,
+    device: torch.device,
+    draws_seed: bool = False,
+    from_zeros: bool = False,
+    stacked: bool = False,
+    bidirectional: bool = False,
 ) -> _native.Loop:
     """One object for all loops that compute the same, so that they share their programs."""
-    options = Options(loop.live, loop.reset, loop.reverse, _native.allows_tf32(), from_zeros, stacked)
+    options = Options(loop.live, loop.reset, loop.reverse, _native.allows_tf32(), from_zeros, stacked, bidirectional)
     return _interned(loop.step, device, options, draws_seed)
 
 
