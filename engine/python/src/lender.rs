@@ -9,8 +9,8 @@ use ritornello_cpu::Heap;
 
 use crate::{exception, pytorch};
 
-/// The registers of a CPU's kernels are smaller. They are many, and a tensor takes ten times as long to make.
-const LEAST_CPU_TENSOR: usize = 32 << 10;
+/// Less comes from the heap: a CPU's kernels ask for many small pieces, and a tensor is slow to make.
+const LEAST_CPU_TENSOR: usize = 128 << 10;
 
 /// Gets memory as a new `torch.Tensor` of bytes, which is ordered on the current stream.
 pub struct Lender {

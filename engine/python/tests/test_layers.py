@@ -42,6 +42,19 @@ def test_a_layer_matches_pytorch(kind, variant, options, form, device, assert_sa
     assert_same(tensors(*ours(x(), start)), tensors(*theirs(x(), start)), *sources)
 
 
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_a_packed_batch_of_very_unequal_lengths(bidirectional, device, assert_same):
+    theirs, ours = (
+        home.LSTM(5, 4, 2, bidirectional=bidirectional).to(device, torch.float64) for home in (nn, ritornello.torch)
+    )
+    ours.load_state_dict(theirs.state_dict())
+    sizes = (9, 67, 5), *[(2 + 2 * bidirectional, 67, 4)] * 2
+    data, h, c = (torch.randn(size, dtype=torch.float64, device=device, requires_grad=True) for size in sizes)
+    lengths = torch.randperm(67) % 9 + 1
+    results = (tensors(*layer(pack_padded_sequence(data, lengths, False, False), (h, c))) for layer in (ours, theirs))
+    assert_same(*results, *([data, h, c, *layer.parameters()] for layer in (ours, theirs)))
+
+
 def test_copies_have_gradients_in_eval_mode(device, assert_same):
     layer = ritornello.torch.GRU(5, 4, 2, dropout=0.5, device=device).eval()
     xs = torch.randn(3, 3, 5, device=device, requires_grad=True)

@@ -6,13 +6,16 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
-from torch.nn.functional import dropout
+from torch.nn.functional import dropout, pad
 from torch.nn.utils.rnn import PackedSequence
 
 from ._built_in import run_plain, run_watched
 from ._call import beside
 from ._private import is_jit_tracing, let_dynamo_trace
 from ._tracers import is_watched, would_be_compiled
+
+# With fewer rows, a loop spends its time reading weights.
+_LEAST_ROWS = 16
 
 
 class _Scanned(nn.RNNBase):
@@ -60,9 +63,24 @@ class _Scanned(nn.RNNBase):
         if states is not None:
             self._check(states, batch)
             states = [_reorder(state, input.sorted_indices) for state in states]
-        ys, last = self._stack(xs, states, beside(data, live))
+        groups = _groups(live.sum(0).tolist(), 0, batch) if data.is_cpu else []
+        if len(groups) > 1:
+            ys, last = self._in_groups(groups, xs, states, live)
+        else:
+            ys, last = self._stack(xs, states, beside(data, live))
         output = input._replace(data=ys.flatten(0, 1).index_select(0, places))
         return output, [_reorder(state, input.unsorted_indices) for state in last]
+
+    def _in_groups(
+        self, groups: list[tuple[int, slice]], xs: Tensor, states: list[Tensor] | None, live: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        """As `_stack`, with each group of rows run for only its own steps."""
+        outputs, ends = [], []
+        for steps, rows in groups:
+            ys, last = self._stack(xs[:steps, rows], states and [x[:, rows] for x in states], live[:steps, rows])
+            outputs.append(pad(ys, (0, 0, 0, 0, 0, len(xs) - steps)))
+            ends.append(last)
+        return torch.cat(outputs, 1), [torch.cat(parts, 1) for parts in zip(*ends)]
 
     def _stack(
         self, xs: Tensor, states: list[Tensor] | None, live: Tensor | None = None
@@ -101,6 +119,14 @@ class _Scanned(nn.RNNBase):
 
 
 _forward_uncompiled = torch.compiler.disable(_Scanned._forward)
+
+
+def _groups(lengths: list[int], start: int, end: int) -> list[tuple[int, slice]]:
+    """Halves rows of falling lengths while that spares much padding, which a CPU takes as long over as real steps."""
+    middle = (start + end + 1) // 2
+    if end - middle < _LEAST_ROWS or 3 * lengths[middle] > 2 * lengths[start]:
+        return [(lengths[start], slice(start, end))]
+    return _groups(lengths, start, middle) + _groups(lengths, middle, end)
 
 
 def _starts(states: list[Tensor]) -> list[tuple[Tensor, ...]]:
