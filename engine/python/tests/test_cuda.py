@@ -144,3 +144,18 @@ def test_tensors_on_two_devices_are_refused():
         scan(Cell(peephole).cuda(), xs, inputs()[1])
     with pytest.raises(RuntimeError, match="cpu"):
         scan(Cell(peephole), xs, state)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_large_loop_takes_less_memory_in_training_and_agrees_with_its_rows_alone(dtype):
+    layer = LSTM(16, 64, device="cuda", dtype=dtype)
+    xs = torch.randn(1001, 512, 16, device="cuda", dtype=dtype, requires_grad=True)
+    torch.cuda.reset_peak_memory_stats()
+    before, ys = torch.cuda.memory_allocated(), layer(xs)[0]
+    (gradient,) = torch.autograd.grad(ys, xs, ys.detach())
+    # The output, a tape of six vectors, and half of the four gates.
+    assert torch.cuda.max_memory_allocated() - before < 10 * ys.nbytes
+    few = layer(xs[:, :8])[0]
+    tolerance = {"rtol": 0, "atol": 1e-4 if dtype == torch.float32 else 4e-3}
+    assert_close(ys[:, :8], few, **tolerance)
+    assert_close(gradient[:, :8], torch.autograd.grad(few, xs, few.detach())[0][:, :8], **tolerance)

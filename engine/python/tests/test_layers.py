@@ -55,6 +55,17 @@ def test_a_packed_batch_of_very_unequal_lengths(bidirectional, device, assert_sa
     assert_same(*results, *([data, h, c, *layer.parameters()] for layer in (ours, theirs)))
 
 
+@pytest.mark.parametrize(("steps", "given_states"), [(24, False), (25, True)])
+def test_the_gradient_of_a_large_loop_runs_in_halves(steps, given_states, device, assert_same):
+    theirs, ours = (home.LSTM(3, 8, bidirectional=True).to(device, torch.float64) for home in (nn, ritornello.torch))
+    ours.load_state_dict(theirs.state_dict())
+    # The tape takes a little over 256 MiB.
+    sizes = (steps, 15000, 3), *[(2, 15000, 8)] * 2 * given_states
+    xs, *states = (torch.randn(size, dtype=torch.float64, device=device, requires_grad=True) for size in sizes)
+    results = (tensors(*layer(xs, tuple(states) or None)) for layer in (ours, theirs))
+    assert_same(*results, *([xs, *states, *layer.parameters()] for layer in (ours, theirs)))
+
+
 def test_copies_have_gradients_in_eval_mode(device, assert_same):
     layer = ritornello.torch.GRU(5, 4, 2, dropout=0.5, device=device).eval()
     xs = torch.randn(3, 3, 5, device=device, requires_grad=True)

@@ -34,25 +34,30 @@ impl Compiled {
         place: Place,
         runtime: &Runtime,
     ) -> Result<Self> {
-        Self::on(runtime.device(place)?, true, graph, outputs)
+        Self::on(runtime.device(place)?, true, None, graph, outputs)
     }
 
     /// For [`Self::launch_at`], where work on constants is not worth doing ahead since its results would not last.
+    ///
+    /// `block_bytes` stands in for [`Device::block_bytes`] where the device has none.
     pub fn for_lent_memory<'g>(
         graph: &'g Graph,
         outputs: &[Value<'g>],
         device: Arc<dyn Device>,
+        block_bytes: Option<usize>,
     ) -> Result<Self> {
-        Self::on(device, false, graph, outputs)
+        Self::on(device, false, block_bytes, graph, outputs)
     }
 
     fn on<'g>(
         device: Arc<dyn Device>,
         sets_up: bool,
+        block_bytes: Option<usize>,
         graph: &'g Graph,
         outputs: &[Value<'g>],
     ) -> Result<Self> {
-        let (block_bytes, tiles, features) = (device.block_bytes(), device.runs_tiles(), device.features());
+        let (block_bytes, tiles, features) =
+            (device.block_bytes().or(block_bytes), device.runs_tiles(), device.features());
         let policy = Policy { block_bytes, sets_up, tiles, features };
         let program = ritornello_compiler::schedule_by(policy, graph, outputs)?;
         let (setup, kernels) = (device.compile(&program.setup)?, device.compile(&program.kernels)?);

@@ -13,6 +13,7 @@ use ritornello_core::ir::{Graph, Result, TensorType, Value, text};
 
 use super::Options;
 use super::directions::{Direction, joined_results, result_of_step, share_of};
+use super::halves;
 use super::runner::LABEL;
 use crate::calls::{Cache, Key};
 
@@ -27,6 +28,10 @@ pub struct BoundStep {
     pub given: Vec<usize>,
     /// Absent if no gradient can reach an input that needs one.
     pub tape: Option<Tape>,
+    /// For each input of the step, whether it needs a gradient.
+    wanted: Vec<bool>,
+    /// The same tape, for a gradient that runs in [`halves`], if one can.
+    halves_tape: OnceLock<Option<Tape>>,
     batch: usize,
     directions: Vec<Direction>,
     chunking: Option<Chunking>,
@@ -35,7 +40,7 @@ pub struct BoundStep {
     first_length: OnceLock<usize>,
     /// By the inputs that are batch-major.
     forward: Cache<AnyLength>,
-    /// By those, and the cotangents.
+    /// By those, the cotangents, and how the steps are halved.
     backward: Cache<(Backward, AnyLength)>,
 }
 
@@ -80,6 +85,8 @@ impl BoundStep {
             options,
             given,
             tape,
+            wanted: is_wanted,
+            halves_tape: OnceLock::new(),
             batch,
             directions,
             chunking,
@@ -139,18 +146,23 @@ impl BoundStep {
         graph: &'g Graph,
         steps: usize,
         batch_major: &[usize],
-        tape: &Tape,
+        (tape, tape_bytes): (&Tape, usize),
         cotangents: &Cotangents,
     ) -> Result<Vec<Option<Value<'g>>>> {
         let mut arrives = vec![false; self.step.body().results().len()];
         cotangents.arriving.iter().for_each(|&result| arrives[result_of_step(&self.step, result)] = true);
         let mut key = cotangents.key();
-        key.add_list(batch_major);
+        let halved = halves::suit(&self.step, steps, tape_bytes).then(|| self.halves_tape(tape)).flatten();
+        // Sizes are linear in the length of one part.
+        let (tape, parts) = halved.map_or((tape, 1), |tape| (tape, 2));
+        let rest = steps % parts;
+        [batch_major, &[parts, rest]].into_iter().for_each(|list| key.add_list(list));
         let derive =
             || Result::Ok((Backward::new(&self.step, tape, &arrives)?, AnyLength::new(self.chunking)));
         let known = self.backward.get_or_make(key.words(), derive)?;
         let (backward, any_length) = &*known;
-        let gradients = any_length.build(graph, steps, |graph, steps| {
+        let gradients = any_length.build(graph, steps / parts, |graph, each| {
+            let steps = parts * each + rest;
             let (nodes, mut count) = (self.nodes(graph, steps, batch_major)?, self.given.len());
             let mut input_like = |value: Value<'_>, is_batch_major| {
                 count += 1;
@@ -173,12 +185,15 @@ impl BoundStep {
                 let own: Vec<_> =
                     own.into_iter().zip(&arrives).map(|(x, arrives)| arrives.then_some(x)).collect();
                 let looped = self.looped(steps, direction.reverse);
-                let gradients =
-                    backward.run(graph, &looped, &nodes[number].inputs(), &tapes[number], &own)?;
-                for (place, gradient) in
-                    direction.places.iter().zip(gradients).filter_map(|(&place, x)| place.zip(x))
-                {
-                    totals[place] = Some(totals[place].map_or(gradient, |total| total + gradient));
+                let (inputs, taped) = (nodes[number].inputs(), &tapes[number]);
+                let gradients = match halved {
+                    Some(_) => halves::gradients(backward, &looped, &inputs, taped, &own)?,
+                    None => backward.run(graph, &looped, &inputs, taped, &own)?,
+                };
+                for input in (0..gradients.len()).filter(|&input| self.wanted[input]) {
+                    if let Some((place, gradient)) = direction.places[input].zip(gradients[input]) {
+                        totals[place] = Some(totals[place].map_or(gradient, |total| total + gradient));
+                    }
                 }
             }
             Ok(totals.into_iter().flatten().collect())
@@ -187,8 +202,17 @@ impl BoundStep {
         Ok(self
             .given
             .iter()
-            .map(|&input| backward.reaches(input).then(|| gradients.next()).flatten())
+            .map(|&input| (self.wanted[input] && backward.reaches(input)).then(|| gradients.next()).flatten())
             .collect())
+    }
+
+    fn halves_tape(&self, tape: &Tape) -> Option<&Tape> {
+        let find = || {
+            let graph = Graph::default();
+            halves::tape_with_states(self.nodes(&graph, 2, &[])?[0], &self.step, tape, &self.wanted)
+        };
+        // A state whose gradient nobody wanted may have none.
+        self.halves_tape.get_or_init(|| find().ok().flatten()).as_ref()
     }
 
     /// What a forward run leaves for the backward one.

@@ -2,6 +2,7 @@
 
 mod bound;
 mod directions;
+mod halves;
 mod program;
 mod runner;
 

@@ -12,6 +12,7 @@ use ritornello_core::device::Place;
 use ritornello_core::ir::{Graph, TensorType};
 
 use super::bound::{BoundStep, Cotangents};
+use super::halves;
 use super::runner::{Argument, Runner, Target};
 use crate::calls::Cache;
 use crate::lender::Loan;
@@ -89,7 +90,9 @@ impl Program {
             let graph = Graph::default();
             let outputs = step.forward(&graph, steps, batch_major)?;
             let types: Vec<_> = outputs.iter().map(|output| output.ty()).collect();
-            Ok((Runner::new(&graph, &outputs, &target)?, step.input_types(steps)?, types))
+            let tape_bytes = types[step.result_count()..].iter().map(TensorType::bytes).sum();
+            let block_bytes = halves::block_bytes(&step.step, steps, tape_bytes);
+            Ok((Runner::new(&graph, &outputs, &target, block_bytes)?, step.input_types(steps)?, types))
         })?;
         let taped = results.split_off(step.result_count());
         let is_stacked = |index: usize| options.stacked_states && index >= step.step.outputs().len();
@@ -168,7 +171,13 @@ impl Program {
         let BoundStep { step, options, given, .. } = &*self.step;
         let (runner, types) = released(py, || {
             let graph = Graph::default();
-            let gradients = self.step.backward(&graph, self.steps, &self.batch_major, tape, cotangents)?;
+            let gradients = self.step.backward(
+                &graph,
+                self.steps,
+                &self.batch_major,
+                (tape, self.tape_bytes),
+                cotangents,
+            )?;
             let (mut outputs, mut types) = (Vec::new(), vec![None; gradients.len()]);
             for (index, gradient) in gradients.into_iter().enumerate() {
                 let Some(gradient) = gradient else { continue };
@@ -177,7 +186,7 @@ impl Program {
                 outputs.push(if is_batch_major { gradient.move_axis(0, 1)? } else { gradient });
                 types[index] = Some((gradient.ty(), is_batch_major));
             }
-            Ok((Runner::new(&graph, &outputs, &self.backward_target)?, types))
+            Ok((Runner::new(&graph, &outputs, &self.backward_target, None)?, types))
         })?;
         let is_stacked = |input: usize| options.stacked_states && step.states().contains(&input);
         let tensors = given.iter().zip(types).map(|(&input, ty)| {

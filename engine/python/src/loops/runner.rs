@@ -69,7 +69,12 @@ fn gpu(index: usize, tf32: bool, lender: Arc<Lender>) -> Result<Cuda> {
 }
 
 impl Runner {
-    pub fn new<'g>(graph: &'g Graph, outputs: &[Value<'g>], target: &Target) -> Result<Self> {
+    pub fn new<'g>(
+        graph: &'g Graph,
+        outputs: &[Value<'g>],
+        target: &Target,
+        block_bytes: Option<usize>,
+    ) -> Result<Self> {
         let (&Target { place, tf32, team, .. }, weights) = (target, target.weights.lending());
         let lender = Arc::new(Lender::new(place));
         let (gpu, device): (_, Arc<dyn Device>) = match place {
@@ -95,7 +100,7 @@ impl Runner {
             lender,
             gpu,
             weights,
-            compiled: Compiled::for_lent_memory(graph, outputs, device)?.into(),
+            compiled: Compiled::for_lent_memory(graph, outputs, device, block_bytes)?.into(),
         })
     }
 
