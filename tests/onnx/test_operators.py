@@ -47,6 +47,14 @@ class Operators(Case):
             model = self.model("(float[2, 3, 4] x) => (y) { y = Softmax<axis = 1>(x) }", opset)
             self.agrees(model, {"x": self.floats(2, 3, 4)})
 
+    def test_softmax_of_halves_rounds_as_its_function_body_but_never_overflows(self) -> None:
+        model = self.model("(float16[N, K] x) => (y) { squares = Mul(x, x) y = Softmax(squares) }")
+        x = (2 * self.floats(40, 6)).astype(np.float16)
+        powers = np.exp((x * x - (x * x).max(1, keepdims=True)).astype(np.float32)).astype(np.float16)
+        sums = powers.sum(1, np.float32, keepdims=True).astype(np.float16)
+        np.testing.assert_array_equal(self.compute(model, {"x": x})["y"], powers / sums)
+        np.testing.assert_array_equal(self.compute(model, {"x": np.zeros((1, 2**17), np.float16)})["y"], 2.0**-17)
+
     def test_logarithms_of_sums_keep_small_terms(self) -> None:
         model = self.model("(float[3, 2] x) => (y, z) { y = LogSoftmax(x) z = ReduceLogSumExp(x, last) }", last=np.array([1]))
         x = np.array([[0, -18], [5, 5], [-np.inf, 0]], np.float32)

@@ -17,7 +17,7 @@ register!(schemas: [
     reduction("L2", "root of the sum of squares", |x, axes| Ok(as_floats((x * x).sum(axes)?).sqrt())),
     reduction("LogSum", "logarithm of the sum", |x, axes| Ok(as_floats(x.sum(axes)?).log())),
     reduction("LogSumExp", "logarithm of the sum of exponentials", |x, axes| log_sum_exp(as_floats(x), axes)),
-    normalized("Softmax", "`exp(X) / sum(exp(X))`", |x, axes| Ok(x.softmax(axes)?)),
+    normalized("Softmax", "`exp(X) / sum(exp(X))`", softmax),
     normalized("LogSoftmax", "`X - ln(sum(exp(X)))`", |x, axes| Ok(x.log_softmax(axes)?)),
     cumulative_sum(),
 ]);
@@ -30,6 +30,19 @@ fn as_floats(x: Value<'_>) -> Value<'_> {
 
 fn extremum<'g>(x: Value<'g>, reduction: Reduction, axes: &[usize]) -> Result<Value<'g>> {
     Ok(if x.dtype() == DType::Bool { x.cast(DType::U8) } else { x }.reduce(reduction, axes)?)
+}
+
+/// A half type rounds where the operator's function body does, but for a sum that would overflow.
+fn softmax<'g>(x: Value<'g>, axes: &[usize]) -> Result<Value<'g>> {
+    if !x.dtype().is_half() {
+        return Ok(x.softmax(axes)?);
+    }
+    let rounded = |value: Value<'g>| value.cast(x.dtype()).cast(DType::F32);
+    // A formula would otherwise pass on the input as it computed it.
+    let wide = rounded(x.cast(DType::F32));
+    let powers = rounded(rounded(wide - wide.reduce(Reduction::Max, axes)?).exp());
+    let sum = powers.sum(axes)?;
+    Ok(powers / rounded(sum).lt(f64::INFINITY).select(rounded(sum), sum))
 }
 
 fn log_sum_exp<'g>(x: Value<'g>, axes: &[usize]) -> Result<Value<'g>> {
