@@ -40,7 +40,7 @@ fn random_loops_and_their_gradients_agree_with_the_definition() -> Result<()> {
 #[test]
 fn one_compiled_loop_serves_every_length() -> Result<()> {
     for seed in 0..100 {
-        let (step, any_length, builds) = (Arc::new(random_step(seed)?), AnyLength::default(), Cell::new(0));
+        let (step, any_length, builds) = (Arc::new(random_step(seed)?), AnyLength::new(None), Cell::new(0));
         let looped = |steps| Loop::new(step.clone(), steps, 1 + seed as usize % 2, seed % 3 == 0);
         let make = function_of_length(|graph, steps| {
             builds.set(builds.get() + 1);
