@@ -2,7 +2,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use ritornello_ir::graph::Loop;
-use ritornello_ir::kernel::{Kernel, Work};
+use ritornello_ir::kernel::{Kernel, View, Work};
 use ritornello_ir::{Graph, Result, Value, text};
 
 use super::{checked, kinds};
@@ -34,6 +34,27 @@ fn random_loops_and_their_gradients_agree_with_the_definition() -> Result<()> {
     assert!((50..250).contains(&stepped), "{stepped} of the loops are stepped");
     assert!(2 * tiled > stepped, "only {tiled} of {stepped} have a tile");
     assert!(nested > 10, "only {nested} have loops inside them");
+    Ok(())
+}
+
+#[test]
+fn batch_major_sequences_are_read_where_they_lie() -> Result<()> {
+    let mut pitched = 0;
+    for seed in 0..300 {
+        println!("seed {seed}");
+        let graph = Graph::default();
+        let mut random = RandomGraph::new(&graph, seed);
+        let (looped, mut inputs) = random_loop(&mut random, random_step(seed)?)?;
+        for sequence in inputs[looped.step.slices()].iter_mut().filter(|sequence| sequence.rank() > 1) {
+            *sequence = random.input(&sequence.move_axis(0, 1)?.shape()).move_axis(0, 1)?;
+        }
+        let values = results_and_gradients(&looped, &inputs, |result| Some(random.input(&result.shape())))?;
+        let is_pitched =
+            |view: &View| matches!(view.layout.strides[..], [step, row, ..] if step != 0 && row > step.abs());
+        let reads_in_place = |x: &Kernel| matches!(&x.work, Work::Loop(x) if x.reads.iter().any(is_pitched));
+        pitched += usize::from(checked(&mut random, &values.concat())?.kernels.iter().any(reads_in_place));
+    }
+    assert!(pitched > 10, "only {pitched} loops read such a view");
     Ok(())
 }
 
