@@ -143,7 +143,7 @@ def masked_scatter_backward(out: Tensor, dy: Value, mask: Value, _: Any) -> Valu
 
 def _trues_before(mask: Value) -> Value:
     flat = mask.reshape([mask.count]).cast(torch.int64)
-    return (running("sum", flat, 0) - flat).reshape(mask.shape)
+    return running("sum", flat, 0, is_inclusive=False).reshape(mask.shape)
 
 
 @rule(aten.index_select)

@@ -12,9 +12,9 @@ from .registry import aten, rule, widened
 
 Axes = Sequence[int] | int | None
 # Up to this length, a running total is one reduction over all pairs of positions.
-_MOST_PAIRED = 512
+_MOST_PAIRED = 64
 # A longer one is taken in blocks of this length.
-_BLOCK = 64
+_BLOCK = 16
 
 
 def _axes(x: Value, dim: Axes) -> Sequence[int]:
@@ -100,21 +100,21 @@ def pairs_of(x: Value, axis: int) -> tuple[Value, Value]:
     return pairs, pairs.positions(axis + 1) <= pairs.positions(axis)
 
 
-def running(name: str, x: Value, axis: int) -> Value:
-    """The `sum` or `product` up to each position."""
+def running(name: str, x: Value, axis: int, is_inclusive: bool = True) -> Value:
+    """The `sum` or `product` up to each position. Later elements are left out by selection, so no NaN spreads back."""
     if not x.rank:
         return x
-    length, identity = x.shape[axis], int(name == "product")
+    axis, length, identity = x.axis(axis), x.shape[axis], int(name == "product")
     if length <= _MOST_PAIRED:
-        pairs, is_earlier = pairs_of(x, axis)
-        return where(is_earlier, pairs, identity).reduce(name, [x.axis(axis) + 1]).reshape(x.shape)
-    rows, blocks = x.move(axis, -1), -(-int(length) // _BLOCK)
-    padded = concat([rows, full(identity, x.dtype, rows.resized(-1, blocks * _BLOCK - length))], -1)
-    within = running(name, padded.reshape(rows.resized(-1, blocks, _BLOCK)), -1)
-    ends = running(name, within.slice(-1, _BLOCK - 1, 1), -2)
-    before = concat([full(identity, x.dtype, ends.resized(-2, 1)), ends.slice(-2, 0, blocks - 1)], -2)
-    totals = within * before if identity else within + before
-    return totals.reshape(padded.shape).slice(-1, 0, length).move(-1, axis)
+        pairs, is_no_later = pairs_of(x, axis)
+        counts = is_no_later if is_inclusive else pairs.positions(axis + 1) < pairs.positions(axis)
+        return where(counts, pairs, identity).reduce(name, [axis + 1]).reshape(x.shape)
+    padded = concat([x, full(identity, x.dtype, x.resized(axis, -int(length) % _BLOCK))], axis)
+    blocks = padded.reshape(x.resized(axis, padded.shape[axis] // _BLOCK, _BLOCK))
+    within = running(name, blocks, axis + 1, is_inclusive)
+    before = running(name, blocks.reduce(name, [axis + 1]), axis, is_inclusive=False)
+    totals = (within * before if identity else within + before).reshape(padded.shape)
+    return totals if padded is x else totals.slice(axis, 0, length)
 
 
 rule(aten.cumsum)(lambda out, x, dim, dtype=None: running("sum", widened(x.cast(out.dtype)), dim))
