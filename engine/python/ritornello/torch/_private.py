@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import reduce
 from importlib import import_module
+from inspect import currentframe
 from typing import Any, NoReturn
 from unittest.mock import patch
 
@@ -131,6 +132,17 @@ def expression_of(size: torch.SymInt) -> Any:
 
 def shape_env_of(symbol: torch.SymInt | torch.SymFloat | torch.SymBool) -> Any:
     return symbol.node.shape_env
+
+
+def fake_mode(shapes: Any) -> Any:
+    """A mode of fake tensors, without the bookkeeping that takes nearly half of a first capture."""
+    mode = FakeTensorMode(shape_env=shapes, allow_fallback_kernels=False)
+    # An entry costs more to make, and with symbols even to find, than the few repeats in one step save.
+    mode.cache_enabled = False
+    if shapes is not None:
+        # To name the user's line in logs, it would import `torch.export` and much of Inductor.
+        shapes._get_user_frame = currentframe
+    return mode
 
 
 def has_saved_tensor_hooks() -> bool:

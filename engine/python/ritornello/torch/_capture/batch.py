@@ -6,7 +6,7 @@ from typing import Any
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from .._ir import Size
-from .._private import ConstantSource, FakeTensorMode
+from .._private import ConstantSource, fake_mode
 
 
 class Batch:
@@ -18,7 +18,7 @@ class Batch:
 
     def __init__(self, size: Size, example: int | None) -> None:
         self.shapes = None if example is None else ShapeEnv()
-        self.fakes = FakeTensorMode(shape_env=self.shapes, allow_fallback_kernels=False)
+        self.fakes = fake_mode(self.shapes)
         self._given = int(size) if example is None else size
         self._size: Any = self._given
         if self.shapes is not None and example is not None:
