@@ -9,6 +9,8 @@ mod tile;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use ritornello_core::device::Address;
+
 use crate::memory::{LINE, pointer, prefetch};
 use crate::routine::Operand;
 pub use packed::{Packed, Panels, Piece};
@@ -91,6 +93,7 @@ impl Product<'_> {
         let mut panel = panels.start;
         while panel < panels.end {
             let corner = |operand: Operand| operand.starting_at(rows.start, panel * width);
+            let count = routines.len().min(whole_panels - panel);
             let task = Task {
                 lhs: self.lhs.starting_at(rows.start, k),
                 runs: &[0],
@@ -99,8 +102,8 @@ impl Product<'_> {
                 panel_stride: self.rhs.lines.column_stride,
                 addend: if k == 0 { self.addend } else { Some(self.output) }.map(corner),
                 output: corner(self.output),
+                upcoming: self.upcoming(&rows, panel..panel + count, k),
             };
-            let count = routines.len().min(whole_panels - panel);
             if self.rows > CACHED_ROWS {
                 task.prefetch_next_rows(panel - panels.start, panels.len());
             }
@@ -113,6 +116,27 @@ impl Product<'_> {
                 }
             }
             panel += count;
+        }
+    }
+
+    /// With few rows, each tile would wait for weights from beyond the cache while the next left the memory idle. So
+    /// they share the fetching of the block that follows.
+    #[inline(always)]
+    fn upcoming(&self, rows: &Range<usize>, panels: Range<usize>, k: usize) -> (Address, usize) {
+        let lines = self.rhs.lines.starting_at(self.first_row, panels.start);
+        if self.rows > 2 * MAX_ROWS {
+            return (lines.at(k, 0), 0);
+        }
+        let (top, panel) = match k + DEPTH_BLOCK {
+            below if below < self.depth => (below, 0),
+            _ if self.backward => (0, panels.len().wrapping_neg()),
+            _ => (0, panels.len()),
+        };
+        let (line, depth) = (lines.row_stride as usize, DEPTH_BLOCK.min(self.depth - k));
+        match (rows.start, rows.len() == self.rows) {
+            (_, true) => (lines.at(top, panel), line),
+            (0, _) => (lines.at(top, panel), line / 2),
+            _ => (lines.at(top + depth / 2, panel), line / 2),
         }
     }
 

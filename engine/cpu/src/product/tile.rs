@@ -5,7 +5,7 @@ use ritornello_core::device::Address;
 use ritornello_ir::DType;
 
 use crate::isa::{InstructionSet, Isa, Load, Vector, with_isa};
-use crate::memory::{advance, pointer};
+use crate::memory::{advance, pointer, prefetch};
 use crate::routine::Operand;
 
 /// The most rows that a tile has.
@@ -25,6 +25,9 @@ pub struct Task<'a> {
     pub panel_stride: isize,
     pub addend: Option<Operand>,
     pub output: Operand,
+    /// Weights that a later tile needs, which a tile of many rows asks for as it goes: where they start, and how many
+    /// bytes to move on with each column of `lhs`.
+    pub upcoming: (Address, usize),
 }
 
 /// The caller promises the instruction set, and operands that are valid for the tile's rows and panels.
@@ -143,7 +146,7 @@ where
             #[inline(always)]
             |task| {
                 let mut sums = [[[V::splat(V::Element::default()); VECTORS]; PANELS]; ROWS];
-                let mut line = pointer::<W>(task.panels);
+                let (mut line, mut upcoming) = (pointer::<W>(task.panels), task.upcoming.0);
                 for &run in task.runs {
                     let starts = row_starts::<ROWS>(task.lhs, run);
                     for k in 0..task.depth {
@@ -167,6 +170,12 @@ where
                             }
                         }
                         line = line.add(VECTORS * V::LANES);
+                        // With fewer rows, the loads themselves keep the memory busy.
+                        if ROWS > 3 {
+                            (0..PANELS)
+                                .for_each(|panel| prefetch(advance(upcoming, panel, task.panel_stride)));
+                            upcoming = upcoming.wrapping_add(task.upcoming.1);
+                        }
                     }
                 }
                 for row in 0..ROWS {

@@ -114,6 +114,7 @@ impl Method for Dense {
                         panels: rhs.lines.at(0, panels.start),
                         panel_stride: rhs.lines.column_stride,
                         addend: None,
+                        upcoming: (corner, 0),
                         output: job.sums.starting_at(row * width + pixels.start, column),
                     };
                     // SAFETY: the windows lie in the input, and the pitch has room for whole panels.
