@@ -97,7 +97,7 @@ impl Device for Cpu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Memory> {
-        self.allocator.allocate(bytes)
+        self.allocator.allocate(bytes).inspect(memory::ask_for_huge_pages)
     }
 
     unsafe fn upload(&self, from: &[u8], to: Address) -> Result<()> {

@@ -9,6 +9,11 @@ use ritornello_ir::kernel::View;
 /// The size of a cache line, which every allocation is aligned to.
 pub const LINE: usize = 64;
 
+const HUGE_PAGE: usize = 2 << 20;
+/// What can be counted on to stay in the second cache, and how fast the rest arrives.
+const CACHED_BYTES: usize = 384 << 10;
+const BYTES_PER_CYCLE: f64 = 16.0;
+
 /// The process's heap.
 pub struct Heap;
 
@@ -41,6 +46,23 @@ impl Drop for Allocation {
     }
 }
 
+/// Spares large memory most of its page faults and TLB misses, where the system gives huge pages only on request.
+pub fn ask_for_huge_pages(memory: &Memory) {
+    #[cfg(target_os = "linux")]
+    if memory.bytes() >= 2 * HUGE_PAGE {
+        use std::ffi::{c_int, c_void};
+        const MADV_HUGEPAGE: c_int = 14;
+        unsafe extern "C" {
+            fn madvise(start: *mut c_void, bytes: usize, advice: c_int) -> c_int;
+        }
+        let start = memory.address().next_multiple_of(HUGE_PAGE);
+        let bytes = (memory.address() + memory.bytes() - start) / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the pages lie within the memory, and the advice changes no contents. It may well be refused.
+        unsafe { madvise(pointer(start), bytes, MADV_HUGEPAGE) };
+    }
+    let _ = (memory, HUGE_PAGE);
+}
+
 #[inline(always)]
 pub fn pointer<T>(address: Address) -> *mut T {
     std::ptr::with_exposed_provenance_mut(address)
@@ -60,6 +82,11 @@ pub fn byte_offset(view: &View) -> usize {
 /// The stride of one axis of a view, in bytes.
 pub fn byte_stride(view: &View, axis: usize) -> isize {
     view.layout.strides[axis] * view.dtype.size() as isize
+}
+
+/// About how long work waits for memory, if it goes over so many bytes again and again.
+pub fn miss_cycles(bytes: usize) -> f64 {
+    if bytes > CACHED_BYTES { bytes as f64 / BYTES_PER_CYCLE } else { 0.0 }
 }
 
 /// Asks for the line at any address to be brought into the second cache.

@@ -113,6 +113,36 @@ def test_a_cell_with_a_matrix_for_each_row(cell, device, assert_as_loop):
 
 
 @pytest.mark.parametrize(
+    "settings",
+    [{"padding": 1}, {"padding": (2, 0), "dilation": (2, 1)}, {"padding": 3, "stride": (1, 2)}, {"groups": 2}],
+    ids=str,
+)
+@pytest.mark.parametrize("channels", [2, 18])
+def test_a_convolution_of_the_state(settings, channels, device, assert_as_loop):
+    conv = torch.nn.Conv2d(channels, channels, 3, **settings, device=device)
+
+    def cell(x, h):
+        y = conv(h).tanh()
+        return y, x + y.mean((2, 3), keepdim=True) * h
+
+    xs, h = (torch.randn(*steps, 2, channels, 9, 12, device=device, requires_grad=True) for steps in [(3,), ()])
+    assert_as_loop(cell, xs, h, *conv.parameters())
+
+
+@pytest.mark.parametrize("length", [65, 288, 1100])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_long_running_total_keeps_nan_from_earlier_positions(length, axis, device, assert_as_loop):
+    def cell(x, state):
+        return (x.cumsum(axis), (1 + x / 100).cumprod(axis)), state
+
+    xs = torch.randn(2, 2, 3, length, dtype=torch.float64, device=device).movedim(3, axis + 1)
+    assert_as_loop(cell, xs.clone().requires_grad_(), ())
+    for place, value in [(20, torch.inf), (40, -torch.inf), (length - 2, torch.nan)]:
+        xs.select(axis + 1, place).fill_(value)
+    assert_close(scan(cell, xs, ())[0], plain_loop(cell, xs, ())[0], equal_nan=True)
+
+
+@pytest.mark.parametrize(
     "function",
     [lambda x: x.clamp(0, 1), lambda x: torch.maximum(x, x.flip(1)), lambda x: x.amax(1), torch.abs, torch.relu],
 )

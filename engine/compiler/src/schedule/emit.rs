@@ -28,6 +28,7 @@ pub fn kernels(
 ) -> Result<(Vec<Kernel>, Vec<String>)> {
     let mut emitter = Emitter {
         policy,
+        graph,
         live,
         placements,
         buffers,
@@ -48,6 +49,7 @@ pub fn kernels(
 
 pub struct Emitter<'a> {
     pub policy: Policy,
+    pub graph: &'a Graph,
     pub live: &'a Live,
     pub placements: &'a [Placement],
     pub buffers: &'a mut Buffers,

@@ -56,7 +56,7 @@ pub struct Policy {
     pub block_bytes: Option<usize>,
     /// Whether work on constants goes to [`Program::setup`].
     pub sets_up: bool,
-    /// Whether loops come with their tiles, for a device on which a launch takes long.
+    /// Whether even parts of a step are cut out as tiles, for a device on which a launch takes long.
     pub tiles: bool,
     /// The optional kernels that may be used.
     pub features: Features,

@@ -2,11 +2,11 @@
 
 use ritornello_ir::graph::{self, NodeId, Op};
 use ritornello_ir::kernel::{Buffer, Kernel, Loop, Program, View, Window};
-use ritornello_ir::{DType, Graph, Layout, Result, TensorType};
+use ritornello_ir::{Array, DType, Graph, Layout, Result, TensorType};
 
 use super::emit::Emitter;
 use super::{Aim, Policy, simplify};
-use crate::tile;
+use crate::{evaluate, tile};
 
 /// About how many elements a function can be applied to in the time of a launch, on a GPU and on a CPU.
 const SLOW_LAUNCH: usize = 4 << 20;
@@ -61,10 +61,14 @@ impl Emitter<'_> {
         }
 
         let (nodes, results): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-        let tile =
-            self.policy.tiles.then(|| tile::of_step(step, &nodes, &delays(step, &arguments))).flatten();
+        let tile = tile::of_step(step, &nodes, &delays(step, &arguments));
         kernel.tile = tile.map(|tile| (tile.into(), [&arguments[..], &results].concat()));
-        let program = step_program(self.policy, looped, &nodes)?;
+        let known = |index: usize| {
+            let constant =
+                step.constants().contains(&index).then(|| self.graph.value(live[id].inputs[index]))?;
+            evaluate(constant, &|_| None).ok()
+        };
+        let program = step_program(self.policy, looped, &nodes, &known)?;
         // Of the widest type, so that the arena is aligned for any.
         let arena = TensorType::new(DType::I64, &[program.arena_bytes.div_ceil(DType::I64.size())]);
         let arena = self.buffers.temporary(&arena);
@@ -99,14 +103,22 @@ fn delays(step: &graph::Step, windows: &[Window]) -> Vec<(usize, usize)> {
         .collect()
 }
 
-/// The program that computes some nodes of a loop's step.
-fn step_program(policy: Policy, looped: &graph::Loop, nodes: &[NodeId]) -> Result<Program> {
+/// The program that computes some nodes of a loop's step. `known` gives the arguments that are known already.
+fn step_program(
+    policy: Policy,
+    looped: &graph::Loop,
+    nodes: &[NodeId],
+    known: &dyn Fn(usize) -> Option<Array>,
+) -> Result<Program> {
     let (graph, body, repeats) = (Graph::default(), looped.step.body(), looped.steps > 1);
     let values = body.inline(&graph, nodes.iter().copied(), |index| {
         let input = Op::Input { index, constant: looped.step.constants().contains(&index) };
         Ok(graph.add(input, &[], body.node(index).ty.clone()))
     })?;
     let mut results: Vec<_> = nodes.iter().filter_map(|&node| values[node]).collect();
+    if policy.features.convolves {
+        results = simplify::as_convolutions(&results, known)?;
+    }
     if policy.tiles && repeats {
         results = simplify::as_loops(&results)?;
     }

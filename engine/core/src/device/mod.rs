@@ -50,7 +50,7 @@ pub trait Device: Any + Send + Sync {
         None
     }
 
-    /// Whether the device has any use for a loop's tile.
+    /// Whether a launch takes so long that even parts of a step are best run as tiles.
     #[doc(hidden)]
     fn runs_tiles(&self) -> bool {
         false

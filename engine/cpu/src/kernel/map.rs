@@ -43,6 +43,10 @@ impl Compiled for MapKernel {
         Ok(self.sweeps[0].take_fault())
     }
 
+    fn cycles(&self) -> f64 {
+        self.sweeps[0].cycles()
+    }
+
     fn describe(&self) -> KernelReport {
         let (sweep, threads) = (&self.sweeps[0], self.sweeps.len());
         let detail = format!("routines: {}, tiles: {}, threads: {threads}", sweep.routines(), sweep.tiles());

@@ -17,6 +17,7 @@ use crate::{Cpu, denormals};
 
 /// Multiplications that make a thread worth waking.
 const WORK_PER_THREAD: usize = 1 << 20;
+const MULTIPLICATIONS_PER_CYCLE: f64 = 12.0;
 /// Rows of a transposed left-hand side that are copied together.
 const BAND: usize = 8 * MAX_ROWS;
 /// Rows that are multiplied by all the weights before any others.
@@ -119,6 +120,11 @@ impl Compiled for MatMulKernel {
             self.after.iter_mut().for_each(|sweep| sweep.run(base));
         }
         Ok(None)
+    }
+
+    fn cycles(&self) -> f64 {
+        let MatMul { lhs, output, .. } = &self.operands;
+        output.layout.count() as f64 * lhs.layout.shape[2] as f64 / MULTIPLICATIONS_PER_CYCLE
     }
 
     fn describe(&self) -> KernelReport {

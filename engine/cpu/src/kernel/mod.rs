@@ -7,14 +7,18 @@ mod matmul;
 mod reduce;
 mod scan;
 mod stepped;
+mod tile;
 
 use std::sync::Arc;
 
 use ritornello_core::device::{Address, Binding, Executable, KernelReport};
 use ritornello_core::{Result, interrupt};
-use ritornello_ir::kernel::{Fault, Kernel, Work};
+use ritornello_ir::kernel::{Fault, Kernel, Loop, Work};
 
 use crate::Cpu;
+
+/// The estimates are rough, so a tile must promise this share of the stepped loop's time, or less.
+const TILE_MARGIN: f64 = if cfg!(test) { f64::INFINITY } else { 0.9 };
 
 /// One kernel, ready to run.
 trait Compiled: Send {
@@ -25,6 +29,11 @@ trait Compiled: Send {
     /// How much of [`Frame::scratch`] it uses.
     fn scratch_bytes(&self) -> usize {
         0
+    }
+
+    /// A rough estimate of a launch on one thread. Only the kernels that a tile can stand in for have one.
+    fn cycles(&self) -> f64 {
+        0.0
     }
 
     fn describe(&self) -> KernelReport;
@@ -64,7 +73,18 @@ fn compile(cpu: &Cpu, work: &Work) -> Result<Box<dyn Compiled>> {
         Work::Gather(operands) => Box::new(indexed::Gather(operands.clone())),
         Work::ScatterAdd(operands) => Box::new(indexed::ScatterAdd(operands.clone())),
         Work::Scan(scan) => Box::new(scan::ScanKernel::new(cpu, scan)?),
-        Work::Loop(looped) => Box::new(stepped::SteppedKernel::new(cpu, looped)?),
+        Work::Loop(looped) => compile_loop(cpu, looped)?,
+    })
+}
+
+/// As a tile, if it has one that is estimated to be faster than stepping.
+fn compile_loop(cpu: &Cpu, looped: &Loop) -> Result<Box<dyn Compiled>> {
+    let stepped = stepped::SteppedKernel::new(cpu, looped)?;
+    let Some((tile, windows)) = &looped.tile else { return Ok(Box::new(stepped)) };
+    let tiled = tile::TileKernel::new(cpu, tile, windows, looped.steps)?;
+    Ok(match tiled {
+        Some(tiled) if tiled.cycles() < TILE_MARGIN * stepped.cycles() => Box::new(tiled),
+        _ => Box::new(stepped),
     })
 }
 

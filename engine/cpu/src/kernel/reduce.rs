@@ -1,20 +1,23 @@
 //! A formula combined over some axes.
 //!
 //! Rows that fit a tile are combined on the spot. Anything longer is gathered in 64-bit totals, so that
-//! rounding errors do not grow with the number of elements.
+//! rounding errors do not grow with the number of elements. Products are first summed down each tile in their own type,
+//! as those of a matrix product are.
 
 use ritornello_core::Result;
 use ritornello_core::device::{Device, KernelReport, Memory};
 use ritornello_ir::kernel::{BufferIndex, Fault, Formula, Instruction, Reduce, View};
-use ritornello_ir::{DType, Layout};
+use ritornello_ir::{DType, Function, Layout, Reduction};
 
 use super::map::MapKernel;
 use super::{Compiled, Frame, report};
 use crate::Cpu;
-use crate::sweep::{Recipe, Sink, Source, Sweep};
+use crate::sweep::{Recipe, Sink, Source, Sweep, Tile};
 
 /// Stands for the kernel's own totals among the program's buffers.
 const TOTALS: BufferIndex = BufferIndex::MAX;
+/// The tile of a sum down wide columns. It is tall, so that the totals are seldom touched.
+const BAND: Tile = Tile { rows: 16, columns: 128 };
 
 pub struct ReduceKernel {
     sweeps: Vec<Sweep>,
@@ -27,7 +30,7 @@ impl ReduceKernel {
         let &Reduce { ref formula, operand, kept, reduction, ref output, ref stores, ref epilogue } = reduce;
         let epilogue = epilogue.as_ref().map(|map| MapKernel::new(cpu, map)).transpose()?;
         let rank = formula.shape.len();
-        // A sum down the columns of a matrix is taken a row at a time.
+        // A sum down the columns of a matrix is taken some rows at a time.
         let dense_loads = |axis: usize| formula.loads().filter(|view| view.layout.strides[axis] == 1).count();
         let by_columns = dense_loads(kept - 1) > dense_loads(rank - 1);
         let mut order: Vec<usize> = (0..rank).collect();
@@ -35,6 +38,11 @@ impl ReduceKernel {
             order[kept - 1..].rotate_left(1);
         }
         let mut recipe = Recipe::of(formula, |layout| layout.permute(&order));
+        if by_columns {
+            let columns = recipe.tile.columns.min(BAND.columns);
+            let rows = (BAND.rows * BAND.columns / columns).min(recipe.shape[rank - 2]);
+            recipe.tile = Tile { rows, columns };
+        }
         let store =
             |(register, view): &(_, View)| (*register, Sink::Store(view.with(view.layout.permute(&order))));
         recipe.sinks.extend(stores.iter().map(store));
@@ -56,6 +64,14 @@ impl ReduceKernel {
         let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
         let totals =
             View { buffer: TOTALS, dtype: wide, layout: Recipe::with_rows(&Layout::contiguous(&[count])) };
+        if recipe.tile.rows > 1 && results.strides[rank - 2] == 0 {
+            let is_product = matches!(recipe.nodes[value].source, Source::Apply(Function::Mul, _));
+            let is_exact = matches!(reduction, Reduction::Max | Reduction::Min);
+            if !(dtype.is_float() && (is_product || is_exact)) {
+                value = recipe.push(wide, Source::Apply(Function::Cast(wide), [value][..].into()));
+            }
+            value = recipe.push(recipe.nodes[value].dtype, Source::ReduceRows(reduction, value));
+        }
         recipe.sinks.push((value, Sink::Accumulate(reduction, totals.with(results))));
         let identity = vec![(wide, Instruction::Constant(reduction.identity(wide)))];
         let mut clear =
@@ -80,6 +96,10 @@ impl Compiled for ReduceKernel {
         }
         // SAFETY: the caller's promise covers the epilogue's views too.
         self.epilogue.as_mut().map_or(Ok(None), |map| unsafe { map.launch(frame) })
+    }
+
+    fn cycles(&self) -> f64 {
+        self.sweeps.iter().map(Sweep::cycles).chain(self.epilogue.iter().map(Compiled::cycles)).sum()
     }
 
     fn describe(&self) -> KernelReport {

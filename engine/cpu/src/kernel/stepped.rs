@@ -2,10 +2,11 @@
 
 use ritornello_core::device::{Binding, KernelReport, fresh_stamp};
 use ritornello_core::{Result, interrupt};
-use ritornello_ir::kernel::{Fault, Loop, Window, Work};
+use ritornello_ir::kernel::{Fault, Loop, View, Window, Work};
 
 use super::{Compiled, Frame, compile, report};
 use crate::Cpu;
+use crate::memory::miss_cycles;
 
 /// A poll may read the clock, which takes as long as a small kernel.
 const STEPS_PER_POLL: usize = 16;
@@ -17,6 +18,8 @@ pub struct SteppedKernel {
     windows: Vec<Window>,
     /// Where the windows are at the current step.
     bindings: Vec<Binding>,
+    /// What the kernels of a step read and write, each counted by itself.
+    touched_bytes: usize,
 }
 
 impl SteppedKernel {
@@ -27,6 +30,7 @@ impl SteppedKernel {
             kernels: [all(&looped.before)?, all(&looped.step)?, all(&looped.after)?],
             windows: looped.windows.clone(),
             bindings: vec![Binding::default(); looped.windows.len()],
+            touched_bytes: looped.step.iter().flat_map(Work::views).map(distinct_bytes).sum(),
         })
     }
 }
@@ -58,9 +62,22 @@ impl Compiled for SteppedKernel {
         self.kernels.iter().flatten().map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0)
     }
 
+    fn cycles(&self) -> f64 {
+        let [before, step, after] =
+            self.kernels.each_ref().map(|kernels| kernels.iter().map(|kernel| kernel.cycles()).sum::<f64>());
+        before + self.steps as f64 * (step + miss_cycles(self.touched_bytes)) + after
+    }
+
     fn describe(&self) -> KernelReport {
         let workspace_bytes =
             self.kernels.iter().flatten().map(|kernel| kernel.describe().workspace_bytes).sum();
         report("stepped", format!("kernels a step: {}", self.kernels[1].len()), workspace_bytes)
     }
+}
+
+fn distinct_bytes(view: &View) -> usize {
+    view.layout
+        .axes()
+        .filter(|&(_, stride)| stride != 0)
+        .fold(view.dtype.size(), |bytes, (size, _)| bytes * size)
 }

@@ -57,12 +57,9 @@ pub fn function(isa: InstructionSet, function: Function, dtype: DType) -> Option
     vectorised.or_else(|| of_any_type(function, dtype))
 }
 
-/// The routine for `outer(inner(..), ..)`, if the pair has one. It takes the inner operands first.
-pub fn fused(isa: InstructionSet, outer: Function, inner: Function, dtype: DType) -> Option<Routine> {
+/// The `F32` routine for `outer(inner(..), ..)`, if the pair has one. It takes the inner operands first.
+pub fn fused(isa: InstructionSet, outer: Function, inner: Function) -> Option<Routine> {
     use Function::*;
-    if dtype.computed_as() != DType::F32 {
-        return None;
-    }
     with_isa!(isa, |I| Some(match (outer, inner) {
         (Sigmoid, Add) => pointwise!(I, |a: f32, b: f32| math::sigmoid::<I>(a + b)),
         (Tanh, Add) => pointwise!(I, |a: f32, b: f32| math::tanh::<I>(a + b)),

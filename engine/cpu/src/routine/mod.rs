@@ -1,7 +1,10 @@
 //! The vector interpreter's instructions: small loops over a tile, compiled for each instruction set.
 
 pub mod arithmetic;
+pub mod broadcast;
 pub mod convert;
+pub mod dot;
+mod fold;
 mod math;
 pub mod movement;
 pub mod random;
@@ -22,7 +25,7 @@ pub type Routine = unsafe fn(&Call);
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Call {
     /// The output, then the inputs.
-    pub operands: [Operand; 4],
+    pub operands: [Operand; 5],
     pub rows: usize,
     pub columns: usize,
 }
@@ -110,11 +113,11 @@ macro_rules! by_row {
 use by_row;
 
 /// Elements that a pointwise routine reads before it writes any, and so can keep in vectors.
-const CHUNK: usize = 16;
+pub const CHUNK: usize = 16;
 
 /// Writes one row of the output. Each input names a pointer to its row and, in the body, an element of it.
 macro_rules! each_column {
-    ($call:ident, $row:ident, |$($input:ident: $type:ty),+| $body:expr) => {{
+    ($call:ident, $row:expr, |$($input:ident: $type:ty),+| $body:expr) => {{
         use $crate::routine::CHUNK;
         if $call.columns < CHUNK {
             for column in 0..$call.columns {

@@ -1,45 +1,156 @@
-//! Finding pairs of nodes that one routine computes.
+//! Finding a node and some of its inputs that one routine computes.
+//!
+//! Which multiplications are fused into additions does not depend on the rows of a tile, since threads divide those.
 
 use foldhash::HashMap;
-use ritornello_ir::{DType, Function};
+use ritornello_ir::Function::{Add, Lt, Mul, Select};
+use ritornello_ir::{DType, Function, Reduction};
 use smallvec::SmallVec;
 
-use super::recipe::{Node, Source};
+use super::recipe::{Recipe, Source, Tile};
 use crate::InstructionSet;
-use crate::routine::{Routine, arithmetic};
+use crate::routine::{Routine, arithmetic, broadcast, dot};
 
-/// One routine that does the work of a node and of one of its inputs.
+/// One routine that does the work of a node, and of inputs that nothing else reads.
 pub struct Fusion {
     pub routine: Routine,
-    pub inner: usize,
-    pub inputs: SmallVec<[usize; 3]>,
+    pub absorbed: SmallVec<[usize; 2]>,
+    pub inputs: SmallVec<[usize; 4]>,
+    /// How many of the inputs, from the first, are read as one column rather than spread over all.
+    pub scalars: usize,
 }
 
-/// Pairs nodes with inputs that nothing else reads, starting from the results.
-pub fn fusions(isa: InstructionSet, nodes: &[Node], uses: &[usize]) -> HashMap<usize, Fusion> {
-    let mut fusions = HashMap::default();
-    let mut taken = vec![false; nodes.len()];
-    for (index, node) in nodes.iter().enumerate().rev() {
-        let Source::Apply(outer, inputs) = &node.source else { continue };
-        // Every outer function of two operands that fuses is commutative.
-        let fusion = inputs.iter().filter(|&&inner| uses[inner] == 1).find_map(|&inner| {
-            let Source::Apply(function, innermost) = &nodes[inner].source else { return None };
-            if let (Function::Select, Function::Lt, &[a, b], &[condition, then, otherwise]) =
-                (outer, function, &innermost[..], &inputs[..])
-            {
-                let fits =
-                    inner == condition && node.dtype.computed_as() == DType::F32 && [a, b].contains(&then);
-                let routine = arithmetic::pick_if_less(isa, then == a);
-                return fits.then(|| Fusion { routine, inner, inputs: [a, b, otherwise].into() });
-            }
-            let routine = arithmetic::fused(isa, *outer, *function, node.dtype)?;
-            let others = inputs.iter().filter(|&&other| other != inner);
-            Some(Fusion { routine, inner, inputs: innermost.iter().chain(others).copied().collect() })
-        });
-        if let Some(fusion) = fusion.filter(|_| uses[index] > 0 && !taken[index]) {
-            taken[fusion.inner] = true;
+impl Fusion {
+    pub fn of(routine: Routine, scalars: &[usize], others: &[usize], absorbed: &[usize]) -> Self {
+        let inputs = scalars.iter().chain(others).copied().collect();
+        Self { routine, absorbed: absorbed.into(), inputs, scalars: scalars.len() }
+    }
+}
+
+/// Starts from the results.
+pub fn fusions(isa: InstructionSet, recipe: &Recipe, uses: &[usize]) -> HashMap<usize, Fusion> {
+    let matcher = Matcher { isa, recipe, uses, extents: recipe.extents() };
+    let (mut fusions, mut taken) = (HashMap::default(), vec![false; uses.len()]);
+    for (index, node) in recipe.nodes.iter().enumerate().rev() {
+        if uses[index] > 0
+            && !taken[index]
+            && node.dtype.computed_as() == DType::F32
+            && let Some(fusion) = matcher.fusion(&node.source)
+        {
+            fusion.absorbed.iter().for_each(|&inner| taken[inner] = true);
             fusions.insert(index, fusion);
         }
     }
     fusions
+}
+
+struct Matcher<'a> {
+    isa: InstructionSet,
+    recipe: &'a Recipe,
+    uses: &'a [usize],
+    extents: Vec<Tile>,
+}
+
+/// The factors of a multiplication, of which at most the first is a scalar.
+struct Product {
+    factors: [usize; 2],
+    has_scalar: bool,
+}
+
+impl Product {
+    /// The scalar, if any, and the other factors.
+    fn split(&self) -> (&[usize], &[usize]) {
+        self.factors.split_at(usize::from(self.has_scalar))
+    }
+}
+
+impl Matcher<'_> {
+    fn fusion(&self, source: &Source) -> Option<Fusion> {
+        match *source {
+            Source::Apply(function, ref inputs) => (self.sum_of_products(function, inputs))
+                .or_else(|| inputs.iter().find_map(|&inner| self.pair(function, inputs, inner)))
+                .or_else(|| self.with_scalar(function, inputs)),
+            Source::Reduce { reduction: Reduction::Sum, input, .. } => {
+                Some(Fusion::of(dot::rows(self.isa), &[], &self.product(input)?.factors, &[input]))
+            }
+            Source::ReduceRows(Reduction::Sum, input) => {
+                let product = self.product(input)?;
+                let (scalar, others) = product.split();
+                Some(Fusion::of(dot::columns(self.isa, product.has_scalar), scalar, others, &[input]))
+            }
+            _ => None,
+        }
+    }
+
+    fn sum_of_products(&self, function: Function, inputs: &[usize]) -> Option<Fusion> {
+        let (Add, &[a, b]) = (function, inputs) else { return None };
+        match (self.product(a), self.product(b)) {
+            (Some(first), Some(second)) => {
+                let routine = broadcast::two_products(self.isa, [first.has_scalar, second.has_scalar]);
+                let (first, second) = (first.split(), second.split());
+                Some(Fusion::of(
+                    routine,
+                    &[first.0, second.0].concat(),
+                    &[first.1, second.1].concat(),
+                    &[a, b],
+                ))
+            }
+            (Some(product), None) => self.scale_and_add(&product, a, b),
+            (None, Some(product)) => self.scale_and_add(&product, b, a),
+            (None, None) => None,
+        }
+    }
+
+    fn scale_and_add(&self, product: &Product, inner: usize, addend: usize) -> Option<Fusion> {
+        let [scalar, row] = product.factors;
+        let routine = product.has_scalar.then(|| broadcast::scale_and_add(self.isa))?;
+        Some(Fusion::of(routine, &[scalar], &[row, addend], &[inner]))
+    }
+
+    fn pair(&self, outer: Function, inputs: &[usize], inner: usize) -> Option<Fusion> {
+        let (function, innermost) = self.absorbable(inner)?;
+        if let (Select, Lt, &[a, b], &[condition, then, otherwise]) = (outer, function, innermost, inputs) {
+            let routine = arithmetic::pick_if_less(self.isa, then == a);
+            let fits = inner == condition && [a, b].contains(&then);
+            return fits.then(|| Fusion::of(routine, &[], &[a, b, otherwise], &[inner]));
+        }
+        // Work on scalars is best done before it is spread, unless that would round a product.
+        let is_spread = self.is_scalar(inner) && inputs.iter().any(|&input| self.is_row(input));
+        let routine = arithmetic::fused(self.isa, outer, function)
+            .filter(|_| !is_spread || (outer, function) == (Add, Mul))?;
+        // Every outer function of two operands that fuses is commutative.
+        let others = inputs.iter().filter(|&&other| other != inner);
+        Some(Fusion::of(routine, &[], &Vec::from_iter(innermost.iter().chain(others).copied()), &[inner]))
+    }
+
+    fn with_scalar(&self, function: Function, inputs: &[usize]) -> Option<Fusion> {
+        let &[a, b] = inputs else { return None };
+        let [scalar, row] = self.scalar_and_row(a, b)?;
+        Some(Fusion::of(broadcast::function(self.isa, function, scalar == a)?, &[scalar], &[row], &[]))
+    }
+
+    /// A multiplication of rows that nothing else reads.
+    fn product(&self, node: usize) -> Option<Product> {
+        let (Mul, &[a, b]) = self.absorbable(node).filter(|_| self.is_row(node))? else { return None };
+        let scaled = self.scalar_and_row(a, b);
+        Some(Product { factors: scaled.unwrap_or([a, b]), has_scalar: scaled.is_some() })
+    }
+
+    fn absorbable(&self, node: usize) -> Option<(Function, &[usize])> {
+        let Source::Apply(function, inputs) = &self.recipe.nodes[node].source else { return None };
+        (self.uses[node] == 1).then_some((*function, inputs))
+    }
+
+    fn scalar_and_row(&self, a: usize, b: usize) -> Option<[usize; 2]> {
+        [[a, b], [b, a]].into_iter().find(|&[scalar, row]| self.is_scalar(scalar) && self.is_row(row))
+    }
+
+    /// A constant is none, since it is spread only once.
+    fn is_scalar(&self, node: usize) -> bool {
+        !self.is_row(node) && !matches!(self.recipe.nodes[node].source, Source::Constant(_))
+    }
+
+    fn is_row(&self, node: usize) -> bool {
+        self.extents[node].columns > 1
+    }
 }

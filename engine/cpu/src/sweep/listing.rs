@@ -37,7 +37,7 @@ pub enum Home {
 pub struct Line {
     pub routine: Routine,
     /// The output, then the inputs.
-    pub slots: SmallVec<[SlotIndex; 4]>,
+    pub slots: SmallVec<[SlotIndex; 5]>,
     pub extent: Tile,
     pub pointwise: bool,
 }

@@ -5,13 +5,12 @@ use ritornello_core::{Error, Result};
 use ritornello_ir::kernel::View;
 use ritornello_ir::{DType, Function, Layout};
 
-use super::fusion::fusions;
+use super::fusion::{Fusion, fusions};
 use super::listing::{Home, Listing, Slot, SlotIndex, is_dense};
+use super::recipe::Node;
 use super::{Recipe, Sink, Source, Tile};
 use crate::InstructionSet;
 use crate::routine::{Routine, arithmetic, convert, movement, random, reduce};
-
-const SINGLE: Tile = Tile { rows: 1, columns: 1 };
 
 pub fn lower(isa: InstructionSet, recipe: &Recipe) -> Result<Listing> {
     let uses = recipe.uses();
@@ -28,16 +27,14 @@ pub fn lower(isa: InstructionSet, recipe: &Recipe) -> Result<Listing> {
         spread: HashMap::default(),
         converted: HashMap::default(),
     };
-    let fusions = fusions(isa, &recipe.nodes, &uses);
+    let fusions = fusions(isa, recipe, &uses);
     let mut absorbed = vec![false; uses.len()];
-    fusions.values().for_each(|fusion| absorbed[fusion.inner] = true);
+    fusions.values().flat_map(|fusion| &fusion.absorbed).for_each(|&inner| absorbed[inner] = true);
 
     for (index, node) in recipe.nodes.iter().enumerate() {
         match (&node.source, fusions.get(&index)) {
             _ if uses[index] == 0 || absorbed[index] => continue,
-            (_, Some(fusion)) => {
-                lowering.results[index] = Some(lowering.apply(fusion.routine, node.dtype, &fusion.inputs))
-            }
+            (_, Some(fusion)) => lowering.results[index] = Some(lowering.fused(node, fusion)),
             (Source::Apply(function, inputs), _) => {
                 lowering.results[index] = Some(lowering.function(*function, node.dtype, inputs)?);
             }
@@ -47,6 +44,11 @@ pub fn lower(isa: InstructionSet, recipe: &Recipe) -> Result<Listing> {
                 let output = lowering.listing.slot(Home::Register, dtype, Tile { columns: 1, ..extent });
                 lowering.listing.line(reduce::rows(isa, reduction, dtype), &[output, input], extent, false);
                 lowering.results[index] = Some(output);
+            }
+            (&Source::ReduceRows(reduction, input), _) => {
+                let routine = reduce::columns(isa, reduction, node.dtype.computed_as());
+                lowering.results[index] =
+                    Some(lowering.fused(node, &Fusion::of(routine, &[], &[input], &[])));
             }
             // Leaves are fetched when first read, which keeps their registers' lives short.
             _ => {}
@@ -93,7 +95,7 @@ impl Lowering<'_> {
                     && self.extent(&[key, draw]).columns == 1
                 {
                     let inputs = [self.result(key), self.result(draw), self.positions(layout)];
-                    let extent = self.whole(layout);
+                    let extent = self.recipe.whole(layout);
                     return Ok(self.listing.compute(
                         random::consecutive(self.isa),
                         dtype,
@@ -117,19 +119,44 @@ impl Lowering<'_> {
         self.listing.compute(routine, dtype.computed_as(), &inputs, extent, true)
     }
 
+    fn fused(&mut self, node: &Node, Fusion { routine, inputs, scalars, .. }: &Fusion) -> SlotIndex {
+        let mut extent = self.extent(inputs);
+        let columns = |input: usize| if input < *scalars { 1 } else { extent.columns };
+        let inputs = inputs.iter().enumerate().map(|(place, &input)| self.operand(input, columns(place)));
+        let inputs: Vec<_> = inputs.collect();
+        let result = match node.source {
+            Source::Reduce { .. } => Tile { columns: 1, ..extent },
+            Source::ReduceRows(..) => {
+                extent.rows = self.recipe.tile.rows;
+                Tile { rows: 1, ..extent }
+            }
+            _ => {
+                return self.listing.compute(
+                    *routine,
+                    node.dtype.computed_as(),
+                    &inputs,
+                    extent,
+                    *scalars == 0,
+                );
+            }
+        };
+        let output = self.listing.slot(Home::Register, node.dtype.computed_as(), result);
+        self.listing.line(*routine, &[&[output], &inputs[..]].concat(), extent, false);
+        output
+    }
+
     fn sink(&mut self, node: usize, sink: &Sink) {
         match sink {
             Sink::Store(view) => self.store(node, view),
             Sink::Accumulate(reduction, view) => {
-                let extent = self.whole(&view.layout);
+                let extent = self.recipe.varying(&view.layout);
                 let value = self.operand(node, extent.columns);
                 let slots = [self.memory(view), self.convert(value, view.dtype)];
-                let extent = Tile { rows: self.recipe.tile.rows, ..extent };
                 self.listing.line(reduce::accumulate(self.isa, *reduction, view.dtype), &slots, extent, true);
             }
             &Sink::Check { culprit, message } => {
                 let extent = self.extent(&[node, culprit]);
-                let failure = self.listing.slot(Home::Failure(message), DType::I64, SINGLE);
+                let failure = self.listing.slot(Home::Failure(message), DType::I64, Tile::SINGLE);
                 let slots =
                     [failure, self.operand(node, extent.columns), self.operand(culprit, extent.columns)];
                 self.listing.line(movement::check(), &slots, extent, false);
@@ -138,7 +165,7 @@ impl Lowering<'_> {
     }
 
     fn store(&mut self, node: usize, view: &View) {
-        let extent = self.whole(&view.layout);
+        let extent = self.recipe.varying(&view.layout);
         let value = match &self.recipe.nodes[node].source {
             Source::Load(from) if from.dtype == view.dtype => self.memory(from),
             _ => {
@@ -168,13 +195,21 @@ impl Lowering<'_> {
         }
         let dtype = self.recipe.nodes[node].dtype;
         let slot = match &self.recipe.nodes[node].source {
-            Source::Constant(value) => self.listing.slot(Home::Constant(*value), dtype.computed_as(), SINGLE),
+            Source::Constant(value) => {
+                self.listing.slot(Home::Constant(*value), dtype.computed_as(), Tile::SINGLE)
+            }
             Source::Position(layout) => {
                 let positions = self.positions(layout);
-                self.listing.compute(movement::positions(), dtype, &[positions], self.varying(layout), true)
+                self.listing.compute(
+                    movement::positions(),
+                    dtype,
+                    &[positions],
+                    self.recipe.varying(layout),
+                    true,
+                )
             }
             Source::Load(view) => {
-                let (mut slot, extent) = (self.memory(view), self.varying(&view.layout));
+                let (mut slot, extent) = (self.memory(view), self.recipe.varying(&view.layout));
                 if extent.columns > 1 && !is_dense(&view.layout) {
                     slot = self.listing.compute(
                         movement::copy_strided(self.isa, view.dtype),
@@ -186,7 +221,7 @@ impl Lowering<'_> {
                 }
                 self.convert(slot, dtype.computed_as())
             }
-            Source::Apply(..) | Source::Reduce { .. } => unreachable!("nodes come after those they read"),
+            _ => unreachable!("nodes come after those they read"),
         };
         *self.results[node].insert(slot)
     }
@@ -230,31 +265,17 @@ impl Lowering<'_> {
 
     /// The extent of a function of these nodes.
     fn extent(&mut self, nodes: &[usize]) -> Tile {
-        nodes.iter().fold(SINGLE, |extent, &node| {
+        nodes.iter().fold(Tile::SINGLE, |extent, &node| {
             let slot = self.result(node);
-            let own = self.listing.slots[slot].extent;
-            Tile { rows: extent.rows.max(own.rows), columns: extent.columns.max(own.columns) }
+            extent.union(self.listing.slots[slot].extent)
         })
     }
 
-    /// A layout's part of a tile.
-    fn whole(&self, layout: &Layout) -> Tile {
-        let Tile { rows, columns } = self.recipe.tile;
-        Tile { rows, columns: columns.min(layout.shape[layout.shape.len() - 1]) }
-    }
-
-    /// A layout's part of a tile, less what it only repeats.
-    fn varying(&self, layout: &Layout) -> Tile {
-        let (whole, rank) = (self.whole(layout), layout.strides.len());
-        let along = |axis: usize, size| if layout.strides[axis] == 0 { 1 } else { size };
-        Tile { rows: along(rank - 2, whole.rows), columns: along(rank - 1, whole.columns) }
-    }
-
     fn memory(&mut self, view: &View) -> SlotIndex {
-        self.listing.slot(Home::Memory(view.clone()), view.dtype, self.varying(&view.layout))
+        self.listing.slot(Home::Memory(view.clone()), view.dtype, self.recipe.varying(&view.layout))
     }
 
     fn positions(&mut self, layout: &Layout) -> SlotIndex {
-        self.listing.slot(Home::Position(layout.clone()), DType::U8, self.varying(layout))
+        self.listing.slot(Home::Position(layout.clone()), DType::U8, self.recipe.varying(layout))
     }
 }

@@ -4,6 +4,7 @@
 //! one of them is computed once along it, and operands whose columns lie side by side are used in place.
 
 mod assemble;
+mod cost;
 mod fusion;
 mod listing;
 mod lower;
@@ -99,8 +100,10 @@ impl Sweep {
     /// As for [`Self::run`].
     #[inline]
     pub unsafe fn run_tiles(&mut self, tiles: Range<usize>, base: impl Fn(BufferIndex) -> Address) {
-        for tile in tiles {
-            if self.tiles > 1 {
+        for tile in tiles.clone() {
+            if tile > tiles.start {
+                self.move_on();
+            } else if self.tiles > 1 {
                 self.move_to(tile);
             }
             // SAFETY: passed on to the caller.
@@ -148,6 +151,24 @@ impl Sweep {
             self.move_along(axis, tile % count * step);
             tile /= count;
         }
+        self.fit();
+    }
+
+    /// To the next tile, without the divisions of [`Self::move_to`].
+    fn move_on(&mut self) {
+        for axis in (0..self.axes.len()).rev() {
+            let (size, step) = self.axes[axis];
+            let next = self.corner[axis] + step;
+            self.move_along(axis, if next < size { next } else { 0 });
+            if next < size {
+                break;
+            }
+        }
+        self.fit();
+    }
+
+    /// Cuts the current tile short where the index space ends.
+    fn fit(&mut self) {
         let left = |axis: usize| self.axes[axis].1.min(self.axes[axis].0 - self.corner[axis]);
         self.resize(Tile { rows: left(self.axes.len() - 2), columns: left(self.axes.len() - 1) });
     }

@@ -44,13 +44,15 @@ pub enum Source {
         input: usize,
         width: usize,
     },
+    /// The rows of a node that lie in the tile, combined into one. It is computed as `F32`, `F64` or `I64`.
+    ReduceRows(Reduction, usize),
 }
 
 /// What becomes of a node.
 pub enum Sink {
     /// Converted to the view's type and written.
     Store(View),
-    /// Converted to the view's type, `F64` or `I64`, and combined with what the view holds.
+    /// Converted to the view's type, `F32`, `F64` or `I64`, and combined with what the view holds.
     Accumulate(Reduction, View),
     /// Must be true, or else the node `culprit` is reported.
     Check { culprit: usize, message: usize },
@@ -61,12 +63,19 @@ impl Source {
         match self {
             Self::Constant(_) | Self::Load(_) | Self::Position(_) => &[],
             Self::Apply(_, inputs) => inputs,
-            Self::Reduce { input, .. } => std::slice::from_ref(input),
+            Self::Reduce { input, .. } | Self::ReduceRows(_, input) => std::slice::from_ref(input),
         }
     }
 }
 
 impl Tile {
+    pub const SINGLE: Self = Self { rows: 1, columns: 1 };
+
+    /// The least that holds both.
+    pub fn union(self, other: Self) -> Self {
+        Self { rows: self.rows.max(other.rows), columns: self.columns.max(other.columns) }
+    }
+
     /// As many whole rows as make a tile.
     pub fn of_rows(rows: usize, columns: usize) -> Self {
         Self { rows: (TILE_ELEMENTS / columns).clamp(1, rows), columns }
@@ -103,7 +112,7 @@ impl Recipe {
         recipe
     }
 
-    /// Gives a layout of one axis a second.
+    /// Gives a layout at least two axes.
     pub fn with_rows(layout: &Layout) -> Layout {
         Layout::new(layout.offset, (layout.shape.len()..2).map(|_| (1, 0)).chain(layout.axes()))
     }
@@ -124,6 +133,35 @@ impl Recipe {
             .iter()
             .filter_map(|(_, sink)| if let Sink::Store(view) = sink { Some(view) } else { None });
         loads.chain(stores)
+    }
+
+    /// For each node, its part of a tile, less what it only repeats.
+    pub fn extents(&self) -> Vec<Tile> {
+        let mut extents: Vec<Tile> = Vec::new();
+        for node in &self.nodes {
+            let inputs =
+                node.source.inputs().iter().map(|&input| extents[input]).fold(Tile::SINGLE, Tile::union);
+            extents.push(match &node.source {
+                Source::Load(View { layout, .. }) | Source::Position(layout) => self.varying(layout),
+                Source::Constant(_) | Source::Apply(..) => inputs,
+                Source::Reduce { .. } => Tile { columns: 1, ..inputs },
+                Source::ReduceRows(..) => Tile { rows: 1, ..inputs },
+            });
+        }
+        extents
+    }
+
+    /// A layout's part of a tile.
+    pub fn whole(&self, layout: &Layout) -> Tile {
+        let Tile { rows, columns } = self.tile;
+        Tile { rows, columns: columns.min(layout.shape[layout.shape.len() - 1]) }
+    }
+
+    /// A layout's part of a tile, less what it only repeats.
+    pub fn varying(&self, layout: &Layout) -> Tile {
+        let (whole, rank) = (self.whole(layout), layout.strides.len());
+        let along = |axis: usize, size| if layout.strides[axis] == 0 { 1 } else { size };
+        Tile { rows: along(rank - 2, whole.rows), columns: along(rank - 1, whole.columns) }
     }
 
     /// How often each node is read on the way to a sink.

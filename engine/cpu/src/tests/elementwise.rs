@@ -99,6 +99,25 @@ fn reductions_agree_along_any_axes() -> Result<()> {
 }
 
 #[test]
+fn products_with_a_value_for_each_row_are_added_and_summed() -> Result<()> {
+    for [rows, columns] in [[1, 5], [3, 16], [9, 64], [37, 85], [5, 1100]] {
+        let case = Case::default();
+        let [x, y, z] = [[rows, columns], [1, columns], [rows, columns]]
+            .map(|shape| case.random(DType::F32, &shape, 1.0));
+        let [s, t] = [(); 2].map(|()| case.random(DType::F32, &[rows, 1], 1.0));
+        let sums = [(s * x).sum(&[0])?, (x * y).sum(&[0])?, (x * z).sum(&[1])?, (s * z).sum(&[1])?];
+        let products = [s * x + t * y, x * y + z * s, x * s + y * z, x * y + y * z, z + x * s];
+        // Each alone, since a product that two of them read would be stored.
+        for output in
+            [s + x, x * s, s - x, x - s, x / (s + 2), s / (x + 2)].into_iter().chain(sums).chain(products)
+        {
+            case.check(&[output], 64.0)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_long_sum_does_not_lose_its_small_terms() -> Result<()> {
     let case = Case::default();
     let terms: Vec<f32> = [1e9, 1e9].into_iter().chain([1.0; 2 * 4096]).collect();

@@ -4,6 +4,7 @@ mod convolutions;
 mod elementwise;
 mod products;
 mod scans;
+mod tiles;
 
 use std::cell::RefCell;
 

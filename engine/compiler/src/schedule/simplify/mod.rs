@@ -4,11 +4,13 @@ mod recompute;
 mod regions;
 mod reshapes;
 mod sets;
+mod windows;
 
 use ritornello_ir::graph::{Op, rewrite};
 use ritornello_ir::{Result, Value};
 
 pub use self::regions::as_loops;
+pub use self::windows::as_convolutions;
 use crate::small_product;
 
 /// Equals of `results`. To save a launch, functions may be applied to `launch` more elements.
