@@ -11,7 +11,7 @@ pub const LINE: usize = 64;
 
 const HUGE_PAGE: usize = 2 << 20;
 /// What can be counted on to stay in the second cache, and how fast the rest arrives.
-const CACHED_BYTES: usize = 384 << 10;
+pub const CACHED_BYTES: usize = 384 << 10;
 const BYTES_PER_CYCLE: f64 = 16.0;
 
 /// The process's heap.

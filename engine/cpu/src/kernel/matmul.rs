@@ -8,7 +8,7 @@ use ritornello_ir::Layout;
 use ritornello_ir::kernel::{BufferIndex, Fault, MatMul, View};
 
 use super::{Compiled, Frame, report};
-use crate::memory::{advance, byte_stride, pointer};
+use crate::memory::{CACHED_BYTES, advance, byte_stride, pointer};
 use crate::pool::share;
 use crate::product::{DEPTH_BLOCK, MAX_ROWS, Packed, Piece, Product, Tiles};
 use crate::routine::Operand;
@@ -67,10 +67,17 @@ impl MatMulKernel {
         let bands = (0..threads).map(|_| band()).collect::<Result<_>>()?;
         Ok(Self { operands, packed, before, after, converted, bands })
     }
+
+    /// The size of each of many small matrices. Unless they last, each is packed just before its use, in the cache.
+    fn room(&self) -> Option<usize> {
+        let bytes = self.packed.matrix_bytes();
+        (self.operands.rhs.layout.strides[0] != 0 && bytes <= CACHED_BYTES).then_some(bytes)
+    }
 }
 
 impl Compiled for MatMulKernel {
-    unsafe fn launch(&mut self, Frame { cpu, buffers, .. }: Frame<'_>) -> Result<Option<Fault>> {
+    unsafe fn launch(&mut self, Frame { cpu, buffers, scratch }: Frame<'_>) -> Result<Option<Fault>> {
+        let room = self.room().filter(|_| buffers[self.operands.rhs.buffer].stamp.is_none());
         let Self { operands: MatMul { lhs, rhs, bias, output }, packed, converted, .. } = self;
         let base = |buffer: BufferIndex| match buffer.checked_sub(OWN) {
             Some(own) => converted[own].address(),
@@ -83,10 +90,12 @@ impl Compiled for MatMulKernel {
         let parts = self.bands.len();
 
         // SAFETY: the caller vouches for the buffers, the kernel's own were sized for their views, and the
-        // parts write different groups, rows or columns.
+        // parts write different groups, rows or columns, and have different parts of the scratch.
         unsafe {
             self.before.iter_mut().for_each(|sweep| sweep.run(base));
-            packed.refresh(cpu, buffers)?;
+            if room.is_none() {
+                packed.refresh(cpu, buffers)?;
+            }
             cpu.pool.each(&mut self.bands, |part, band| {
                 let [mut groups, mut rows, mut panels] =
                     [groups, rows, packed.matrix(0).count].map(|count| 0..count);
@@ -100,10 +109,16 @@ impl Compiled for MatMulKernel {
                 *divided = share(divided.len(), part, parts);
                 denormals::flushed(|| {
                     for group in groups.filter(|_| !rows.is_empty()) {
+                        let weights = match room {
+                            Some(bytes) => {
+                                packed.pack_into(scratch + part * bytes, buffers, group, panels.clone())
+                            }
+                            None => packed.matrix(if rhs.layout.strides[0] == 0 { 0 } else { group }),
+                        };
                         let product = Product {
                             rows: rows.len(),
                             lhs: matrix(lhs, group).starting_at(rows.start, 0),
-                            rhs: &packed.matrix(if rhs.layout.strides[0] == 0 { 0 } else { group }),
+                            rhs: &weights,
                             first_row: 0,
                             depth,
                             addend,
@@ -120,6 +135,10 @@ impl Compiled for MatMulKernel {
             self.after.iter_mut().for_each(|sweep| sweep.run(base));
         }
         Ok(None)
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.room().map_or(0, |bytes| self.bands.len() * bytes)
     }
 
     fn cycles(&self) -> f64 {

@@ -176,6 +176,30 @@ impl Packed {
         self.first.bytes().saturating_mul(self.pieces[0].view.layout.shape[0])
     }
 
+    /// The size of one matrix.
+    pub fn matrix_bytes(&self) -> usize {
+        self.first.bytes()
+    }
+
+    /// Packs some panels of one matrix into `room`, and keeps nothing.
+    ///
+    /// # Safety
+    /// The pieces' views are valid in `buffers`, and `room` has [`Self::matrix_bytes`] that nothing else uses.
+    pub unsafe fn pack_into(
+        &self,
+        room: Address,
+        buffers: &[Binding],
+        matrix: usize,
+        panels: Range<usize>,
+    ) -> Panels {
+        let packed = Panels { lines: Operand { address: room, ..self.first.lines }, ..self.first };
+        for (piece, &(copy, _)) in self.pieces.iter().zip(&self.sources) {
+            // SAFETY: passed on to the caller.
+            unsafe { piece.pack(copy, buffers[piece.view.buffer].address, matrix, &packed, panels.clone()) };
+        }
+        packed
+    }
+
     /// Packs each piece that may have changed, unless another kernel has packed the same constants.
     ///
     /// # Safety

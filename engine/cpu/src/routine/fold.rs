@@ -56,15 +56,16 @@ pub unsafe fn along_rows<I: Isa>(
             }
             totals = lanes[0];
         }
+        let is_dense = rows.len() == BAND && call.operands[0].row_stride == size_of::<f32>() as isize;
+        if is_dense && chunked == call.columns {
+            // SAFETY: the rows lie side by side within the output.
+            unsafe { call.write(top, 0, totals) };
+            continue;
+        }
         for (row, &total) in rows.zip(&totals) {
+            let total = (chunked..call.columns).fold(total, |total, column| fold(total, row, column));
             // SAFETY: the row lies within the output.
-            unsafe {
-                call.write(
-                    row,
-                    0,
-                    (chunked..call.columns).fold(total, |total, column| fold(total, row, column)),
-                )
-            };
+            unsafe { call.write(row, 0, total) };
         }
     }
 }

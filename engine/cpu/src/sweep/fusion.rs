@@ -71,7 +71,14 @@ impl Matcher<'_> {
                 .or_else(|| inputs.iter().find_map(|&inner| self.pair(function, inputs, inner)))
                 .or_else(|| self.with_scalar(function, inputs)),
             Source::Reduce { reduction: Reduction::Sum, input, .. } => {
-                Some(Fusion::of(dot::rows(self.isa), &[], &self.product(input)?.factors, &[input]))
+                let mut factors = self.product(input)?.factors;
+                factors.sort_by_key(|&factor| self.extents[factor].rows);
+                Some(Fusion::of(
+                    dot::rows(self.isa, self.extents[factors[0]].rows == 1),
+                    &[],
+                    &factors,
+                    &[input],
+                ))
             }
             Source::ReduceRows(Reduction::Sum, input) => {
                 let product = self.product(input)?;
