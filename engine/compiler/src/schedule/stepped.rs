@@ -2,12 +2,12 @@
 
 use ritornello_ir::graph::{self, NodeId, Op};
 use ritornello_ir::kernel::{Buffer, Kernel, Loop, Program, View, Window};
-use ritornello_ir::{DType, Graph, Layout, Result, TensorType};
+use ritornello_ir::{Array, DType, Graph, Layout, Result, TensorType};
 
 use super::emit::Emitter;
 use super::pitch::{Pitched, over_rows};
 use super::{Aim, Policy, simplify};
-use crate::tile;
+use crate::{evaluate, tile};
 
 /// About how many elements a function can be applied to in the time of a launch, on a GPU and on a CPU.
 const SLOW_LAUNCH: usize = 4 << 20;
@@ -73,9 +73,14 @@ impl Emitter<'_> {
         let step = &over_rows(step, &pitches)?;
         let nodes: Vec<_> =
             nodes.iter().map(|node| node - first_result + step.body().results().start).collect();
-        let tile = self.policy.tiles.then(|| tile::of_step(step, &nodes, &delays)).flatten();
+        let tile = tile::of_step(step, &nodes, &delays);
         kernel.tile = tile.map(|tile| (tile.into(), [&arguments[..], &results].concat()));
-        let program = step_program(self.policy, step, looped.steps > 1, &nodes)?;
+        let known = |index: usize| {
+            let constant =
+                step.constants().contains(&index).then(|| self.graph.value(live[id].inputs[index]))?;
+            evaluate(constant, &|_| None).ok()
+        };
+        let program = step_program(self.policy, step, looped.steps > 1, &nodes, &known)?;
         // Of the widest type, so that the arena is aligned for any.
         let arena = TensorType::new(DType::I64, &[program.arena_bytes.div_ceil(DType::I64.size())]);
         let arena = self.buffers.temporary(&arena);
@@ -110,14 +115,23 @@ fn delays(step: &graph::Step, windows: &[Window]) -> Vec<(usize, usize)> {
         .collect()
 }
 
-/// The program that computes some nodes of a loop's step.
-fn step_program(policy: Policy, step: &graph::Step, repeats: bool, nodes: &[NodeId]) -> Result<Program> {
+/// The program that computes some nodes of a loop's step. `known` gives the arguments that are known already.
+fn step_program(
+    policy: Policy,
+    step: &graph::Step,
+    repeats: bool,
+    nodes: &[NodeId],
+    known: &dyn Fn(usize) -> Option<Array>,
+) -> Result<Program> {
     let (graph, body) = (Graph::default(), step.body());
     let values = body.inline(&graph, nodes.iter().copied(), |index| {
         let input = Op::Input { index, constant: step.constants().contains(&index) };
         Ok(graph.add(input, &[], body.node(index).ty.clone()))
     })?;
     let mut results: Vec<_> = nodes.iter().filter_map(|&node| values[node]).collect();
+    if policy.features.convolves {
+        results = simplify::as_convolutions(&results, known)?;
+    }
     if policy.tiles && repeats {
         results = simplify::as_loops(&results)?;
     }

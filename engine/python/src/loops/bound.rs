@@ -35,6 +35,7 @@ pub struct BoundStep {
     batch: usize,
     directions: Vec<Direction>,
     chunking: Option<Chunking>,
+    is_chunked: bool,
     /// The sequences that no hoisted product needs as a time-major matrix.
     strided: Vec<usize>,
     first_length: OnceLock<usize>,
@@ -75,8 +76,8 @@ impl BoundStep {
         let is_wanted = |input: usize| wanted.iter().any(|&index| given.get(index) == Some(&input));
         let is_wanted: Vec<bool> = (0..step.time()).map(is_wanted).collect();
         let tape = (!wanted.is_empty()).then(|| Tape::new(&step, &is_wanted)).transpose()?;
-        let is_chunked = || chunking.is_some_and(|chunking| is_chunked(&step, batch, chunking));
-        let tape = tape.map(|tape| if is_chunked() { tape.replayed() } else { tape });
+        let is_chunked = chunking.is_some_and(|chunking| is_chunked(&step, batch, chunking));
+        let tape = tape.map(|tape| if is_chunked { tape.replayed() } else { tape });
         let (tape, backward) = (tape.filter(Tape::leads_anywhere), Cache::new(BACKWARD_LOOPS));
         let strided = step.slices().filter(|&slice| !is_multiplied_by_weights(&step, slice)).collect();
         let (first_length, forward) = (OnceLock::new(), Cache::new(FORWARD_LOOPS));
@@ -90,6 +91,7 @@ impl BoundStep {
             batch,
             directions,
             chunking,
+            is_chunked,
             strided,
             first_length,
             forward,
@@ -100,7 +102,7 @@ impl BoundStep {
     /// Whether the loop reads batch-major tensors where they lie. Their strides depend on the length, and a GPU's tile
     /// is compiled for its strides. So there, a second length gets a copy and not another compilation.
     pub fn reads_in_place(&self, place: Place, steps: usize) -> bool {
-        place == Place::Cpu || *self.first_length.get_or_init(|| steps) == steps
+        place == Place::Cpu || self.is_chunked || *self.first_length.get_or_init(|| steps) == steps
     }
 
     /// The inputs that may be batch-major.
