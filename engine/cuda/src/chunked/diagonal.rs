@@ -35,7 +35,7 @@ pub fn plan(scan: &Scan, limits: &Limits, is_forced: bool) -> Option<Plan> {
     let affine_bytes = ((states + 1) * states * lanes * size_of::<f32>()).next_multiple_of(16);
 
     let call = |summarises: bool| {
-        let mut source = Source::new();
+        let mut source = Source::new(false);
         source.stage("Step", &step, lanes);
         source.stage("State", &state, lanes);
         let sizes =

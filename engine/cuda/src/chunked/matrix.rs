@@ -67,7 +67,8 @@ fn is_alike_in_all_channels(stage: &Stage, first: usize) -> bool {
 
 /// What all three kernels have.
 fn source(keys: &Stage, values: &Stage, reverse: bool, parts: usize) -> Source {
-    let (mut source, shape) = (Source::new(), &keys.map.formula.shape);
+    // Factors of one part are rounded far more than any approximation is off.
+    let (mut source, shape) = (Source::new(parts == 1), &keys.map.formula.shape);
     source.constant("DIRECTION", if reverse { -1 } else { 1 });
     let sizes = [
         ("PARTS", parts),
@@ -145,7 +146,7 @@ impl Recurrence<'_> {
 }
 
 /// The one launch of right reads.
-pub fn right_reads(work: &RightReads, limits: &Limits) -> Plan {
+pub fn right_reads(work: &RightReads) -> Plan {
     let RightReads { reverse, parts, writes, ref keys, ref values, ref checkpoints } = *work;
     let mut source = source(keys, values, reverse, parts);
     source.stage("Keys", keys, COLUMN_LANES);
@@ -154,7 +155,6 @@ pub fn right_reads(work: &RightReads, limits: &Limits) -> Plan {
     // As many as a multiprocessor has registers for.
     let blocks_at_once = if parts == 1 && writes[0] + writes[1] <= 3 { 3 } else { 2 };
     source.constant("BLOCKS_AT_ONCE", blocks_at_once);
-    source.parameters.number("resident", blocks_at_once * limits.multiprocessors);
     source.constant("FIRST_WRITES", writes[0]);
     source.constant("SECOND_WRITES", writes[1]);
     source.parameters.pointer("first", &checkpoints[0], 1);

@@ -81,19 +81,7 @@ INLINE Factor pairs_in(int half, int side, Factor x) {
     return x;
 }
 
-// Asks for all else that the block will read, and for the values of one that starts when it ends.
-INLINE void prefetch_rest(const Parameters& p, const Group& group, i32 span, const Stored* const* checkpoints) {
-    constexpr int SECTOR = 32, BYTES = VALUE_TILES * KEY_TILES * sizeof(Stored);
-    for (int byte = SECTOR * threadIdx.x; byte < BYTES; byte += SECTOR * 32 * WARPS) {
-        EACH(side, 2) fetch_to_l2((const u8*)checkpoints[side] + byte);
-    }
-    for (int tile = warp(); tile < KEY_TILES; tile += WARPS) EACH(chunk, 2) KeyPatch::prefetch(p.keys, group, 2 * span + chunk, tile);
-    const i32 next = blockIdx.x + i32(p.resident), next_span = divide(next, p.groups[0]);
-    const Group next_group = group_of(next - next_span * i32(p.groups[0].size), p.extents);
-    for (int tile = warp(); tile < VALUE_TILES; tile += WARPS) EACH(chunk, 2) ValuePatch::prefetch(p.values, next_group, 2 * next_span + chunk, tile);
-}
-
-INLINE void share_values(const Parameters& p, const Group& group, i32 span, const Stored* const* checkpoints, Shared& shared) {
+INLINE void share_values(const Parameters& p, const Group& group, i32 span, Shared& shared) {
     constexpr int ROUNDS = (2 * VALUE_TILES + WARPS - 1) / WARPS;
     __shared__ Sums<Values, ValuePatch, VALUE_TILES> sums;
     ValuePatch patches[ROUNDS];
@@ -101,7 +89,9 @@ INLINE void share_values(const Parameters& p, const Group& group, i32 span, cons
         const int job = min(round * WARPS + warp(), 2 * VALUE_TILES - 1);
         patches[round].load(p.values, group, 2 * span + job / VALUE_TILES, job % VALUE_TILES);
     }
-    prefetch_rest(p, group, span, checkpoints);
+    for (int tile = warp(); tile < KEY_TILES; tile += WARPS) {
+        EACH(chunk, 2) KeyPatch::prefetch(p.keys, group, 2 * span + chunk, tile);
+    }
     EACH(round, ROUNDS) {
         const int job = round * WARPS + warp(), chunk = job / VALUE_TILES, tile = job % VALUE_TILES;
         if (chunk >= 2) break;
@@ -163,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_AT_ONCE) right_r
         aligned<Stored>(p.first) + (number * spans + span) * VALUE_TILES * KEY_TILES,
         aligned<Stored>(p.second) + (number * spans + spans - 1 - span) * VALUE_TILES * KEY_TILES,
     };
-    share_values(p, group, span, checkpoints, shared);
+    share_values(p, group, span, shared);
     __shared__ Sums<Keys, KeyPatch, KEY_TILES> sums;
 
     // A warp takes 16 keys at a time. Its matrices have them as rows, and the steps of a chunk as columns.

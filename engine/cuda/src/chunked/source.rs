@@ -22,16 +22,14 @@ pub struct Source {
     constants: String,
     stages: String,
     packable: bool,
+    approximates: bool,
 }
 
 impl Source {
-    pub fn new() -> Self {
-        Self {
-            parameters: Parameters::default(),
-            constants: String::new(),
-            stages: String::new(),
-            packable: true,
-        }
+    /// With `approximates`, functions of `F32` may be as inexact as those of half types always are.
+    pub fn new(approximates: bool) -> Self {
+        let (parameters, constants, stages) = Default::default();
+        Self { parameters, constants, stages, packable: true, approximates }
     }
 
     /// Adds an `int`, or a `bool` in effect.
@@ -41,7 +39,8 @@ impl Source {
 
     /// Adds a struct of that name, whose accesses take `lanes` channels at once, and its parameters in lower case.
     pub fn stage(&mut self, name: &str, stage: &Stage, lanes: usize) {
-        let StageSource { text, parameters, packable } = StageSource::new(name, stage, lanes);
+        let StageSource { text, parameters, packable } =
+            StageSource::new(name, stage, lanes, self.approximates);
         self.stages += &text;
         self.packable &= packable;
         self.parameters.member(name, &name.to_lowercase(), parameters);
@@ -49,7 +48,7 @@ impl Source {
 
     /// The launch of the kernel of that name, which is the last of the texts. Its shape is left to the caller.
     pub fn call(self, name: &'static str, texts: &[&str]) -> Call {
-        let (Self { parameters, constants, stages, packable }, raw) = (self, include_str!("stage.cuh"));
+        let (Self { parameters, constants, stages, packable, .. }, raw) = (self, include_str!("stage.cuh"));
         let source = |packed: bool| {
             let declarations = format!("constexpr bool PACKED = {packed};\n{constants}\n{stages}");
             [&[INDEXING, PTX, raw, &declarations, &parameters.declaration()], texts].concat().join("\n")

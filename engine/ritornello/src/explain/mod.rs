@@ -93,7 +93,10 @@ impl Explanation {
             schedule: LoopReport::NONE.into(),
             detail: String::new(),
         };
-        let report = kernels.iter().find(|kernel| kernel.is_loop()).map_or_else(none, KernelSummary::as_loop);
+        // The small states beside a chunked matrix have loops of their own.
+        let loops = kernels.iter().filter(|kernel| kernel.is_loop());
+        let main = loops.min_by_key(|summary| !matches!(summary.kernel.work, Work::Chunked(_)));
+        let report = main.map_or_else(none, KernelSummary::as_loop);
         Self {
             loops: vec![Loop::new(&report, &kernels, || Some(tape_bytes))],
             operators: Vec::new(),

@@ -54,7 +54,7 @@ impl Evaluator {
     /// Writes the formula with its lanes along `axis`.
     pub fn new(formula: &Formula, stores: &[(Register, View)], axis: usize) -> Self {
         let mut evaluator = Self::empty(formula, stores, axis);
-        evaluator.write(formula, stores, &[], false);
+        evaluator.write(formula, stores, &[], |_| false);
         evaluator
     }
 
@@ -86,12 +86,12 @@ impl Evaluator {
         formula: &Formula,
         stores: &[(Register, View)],
         given: &[Register],
-        approximate: bool,
+        is_approximate: impl Fn(DType) -> bool,
     ) {
         for (register, (dtype, _)) in formula.instructions.iter().enumerate() {
             let value = match given.iter().position(|&known| known == register) {
                 Some(index) => format!("given[{index}][lane]"),
-                None => self.instruction(formula, register, approximate && dtype.is_half()),
+                None => self.instruction(formula, register, is_approximate(*dtype)),
             };
             self.body.push(format!("const {} r{register} = {value};", register_type(*dtype)));
         }

@@ -16,14 +16,14 @@ pub struct StageSource {
 }
 
 impl StageSource {
-    /// A packed launch takes `lanes` channels at once. As in any loop, functions of half types are approximate.
-    pub fn new(name: &str, stage: &Stage, lanes: usize) -> Self {
+    /// A packed launch takes `lanes` channels at once. Functions of half types are approximate, and with `approximates` all are.
+    pub fn new(name: &str, stage: &Stage, lanes: usize, approximates: bool) -> Self {
         let (formula, stores) = (&stage.map.formula, &stage.map.stores);
         let (axis, width) = (formula.shape.len() - 1, formula.shape[formula.shape.len() - 1]);
         let packable = width.is_multiple_of(lanes);
         let mut evaluator = Evaluator { lanes, packable, ..Evaluator::empty(formula, stores, axis) };
         evaluator.parameters.number("steps", formula.shape[0]);
-        evaluator.write(formula, stores, &stage.given, true);
+        evaluator.write(formula, stores, &stage.given, |dtype| approximates || dtype.is_half());
         let results = stage.results.iter().chain(stage.sums.iter().map(|(register, _)| register)).enumerate();
         evaluator
             .body
