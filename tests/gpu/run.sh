@@ -88,9 +88,10 @@ start_operators() {
 }
 
 start_tests() {
-    start kernels "${unit[@]}" --skip persistent:: --skip loops:: --skip tile:: --skip compile --skip out_of_memory
+    start kernels "${unit[@]}" --skip persistent:: --skip loops:: --skip tile:: --skip chunked:: --skip compile --skip out_of_memory
     start schedule-stepped "${unit[@]}" loops::
     start schedule-tile "${unit[@]}" tile:: --skip host::
+    start schedule-chunked "${unit[@]}" chunked:: --skip compile
     for schedule in block cluster grid; do
         start "schedule-$schedule" "${unit[@]}" "persistent::tests::${schedule}_agrees"
     done
@@ -152,6 +153,7 @@ start_sanitizers() {
     for tool in memcheck racecheck; do
         start "sanitize-$tool" "${sanitize[@]}" --tool $tool "${unit[@]}" every_kind_of_tiling
         start "sanitize-$tool-tile" "${sanitize[@]}" --tool $tool "${unit[@]}" tile_agrees
+        start "sanitize-$tool-chunked" "${sanitize[@]}" --tool $tool "${unit[@]}" chunked:: --skip compile
         RITO_CUDA_SCHEDULE=stepped start "sanitize-$tool-stepped" "${sanitize[@]}" --tool $tool "${lstm[@]}"
     done
     start sanitize-stress "${sanitize[@]}" "${end_to_end[@]}" layers::stress

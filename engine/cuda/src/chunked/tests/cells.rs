@@ -114,7 +114,7 @@ pub fn results<'g>(
     let [query, key, other_key, decay, value, rate] =
         std::array::from_fn(|x| arguments.slices[x].cast(DType::F32));
     // A row that has ended reads zeros, of which this makes NaN.
-    let value = value * (rate / rate) * (arguments.constants[0] + 1);
+    let value = value * (rate / rate.abs()) * (arguments.constants[0] + 1);
     let inputs = Inputs { query, key, other_key, decay, value, rate };
     let [y, state, column] = cell(inputs, arguments.states[0], arguments.states[1])?;
     let mut step = Step::new(&arguments, &[y.cast(dtype)], &[state, column], &[])?;

@@ -2,6 +2,7 @@
 
 use ritornello_compiler::{Policy, schedule_by};
 use ritornello_core::Result;
+use ritornello_core::device::Device;
 use ritornello_ir::kernel::{Buffer, Features, Program, View, Work};
 use ritornello_ir::{Array, DType, TensorType, Value};
 
@@ -35,7 +36,7 @@ pub fn assert_agrees<'g>(
 ) -> Result<Vec<&'static str>> {
     let program = program(problem, outputs, tf32)?;
     let (calls, types) = (calls(&program), Vec::from_iter(outputs.iter().map(|output| output.ty())));
-    let got = match testing::gpu(Some(Schedule::Chunked)) {
+    let got = match testing::gpu(Some(Schedule::Chunked)).filter(|cuda| cuda.features().chunking.is_some()) {
         Some(cuda) => Run::new(&cuda, &program, &problem.inputs(), &types, shift)?.outputs()?,
         None => on_host(&program, &calls, &problem.inputs(), &types, shift)?,
     };
