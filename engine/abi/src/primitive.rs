@@ -6,45 +6,10 @@ use ritornello_core::{Lowering, Result, bail, suggestion};
 
 use crate::convert::{dtype, dtype_code, integers, size, sizes};
 
-const FUNCTIONS: [(&str, Function); 30] = [
-    ("neg", Function::Neg),
-    ("abs", Function::Abs),
-    ("exp", Function::Exp),
-    ("expm1", Function::Expm1),
-    ("log", Function::Log),
-    ("log1p", Function::Log1p),
-    ("sqrt", Function::Sqrt),
-    ("tanh", Function::Tanh),
-    ("sigmoid", Function::Sigmoid),
-    ("sin", Function::Sin),
-    ("cos", Function::Cos),
-    ("erf", Function::Erf),
-    ("floor", Function::Floor),
-    ("round", Function::Round),
-    ("not", Function::Not),
-    ("add", Function::Add),
-    ("sub", Function::Sub),
-    ("mul", Function::Mul),
-    ("div", Function::Div),
-    ("rem", Function::Rem),
-    ("pow", Function::Pow),
-    ("max", Function::Max),
-    ("min", Function::Min),
-    ("and", Function::And),
-    ("or", Function::Or),
-    ("eq", Function::Eq),
-    ("lt", Function::Lt),
-    ("le", Function::Le),
-    ("select", Function::Select),
-    ("philox", Function::Uniform),
-];
-
-const REDUCTIONS: [(&str, Reduction); 4] = [
-    ("reduce_sum", Reduction::Sum),
-    ("reduce_product", Reduction::Product),
-    ("reduce_max", Reduction::Max),
-    ("reduce_min", Reduction::Min),
-];
+/// The functions have their names in text, but `uniform` here means the operator's own draw.
+fn functions() -> [(&'static str, Function); Function::NAMED.len()] {
+    Function::NAMED.map(|row| if row.1 == Function::Uniform { ("philox", row.1) } else { row })
+}
 
 fn by_name<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
     table.iter().find(|row| row.0 == name).map(|row| row.1)
@@ -61,10 +26,10 @@ pub fn apply<'g>(
     operands: &[Value<'g>],
     numbers: &[i64],
 ) -> Result<Value<'g>> {
-    if let (Some(function), []) = (by_name(&FUNCTIONS, name), numbers) {
+    if let (Some(function), []) = (by_name(&functions(), name), numbers) {
         return Ok(Value::try_apply(function, operands)?);
     }
-    if let (Some(reduction), &[x]) = (by_name(&REDUCTIONS, name), operands) {
+    if let (Some(reduction), &[x]) = (by_name(&Reduction::NAMED, name), operands) {
         return Ok(x.reduce(reduction, &x.axes(numbers)?)?);
     }
     Ok(match (name, operands, numbers) {
@@ -87,7 +52,7 @@ pub fn apply<'g>(
             "no primitive of this name takes {} operands and {} integers{}",
             operands.len(),
             numbers.len(),
-            suggestion(name, FUNCTIONS.iter().map(|row| row.0).filter(|&known| known != name))
+            suggestion(name, functions().iter().map(|row| row.0).filter(|&known| known != name))
         ),
     })
 }
@@ -97,11 +62,11 @@ pub fn spell(value: Value<'_>) -> Option<(&'static str, Vec<i64>)> {
     let shape = integers(&value.shape());
     Some(match &value.node().op {
         Op::Apply(Function::Cast(to)) => ("cast", vec![dtype_code(*to).into()]),
-        Op::Apply(function) => (name_of(&FUNCTIONS, function)?, Vec::new()),
+        Op::Apply(function) => (name_of(&functions(), function)?, Vec::new()),
         Op::Reduce(reduction) => {
             let before = integers(&value.input(0).shape());
             let axes = (0..).zip(before.iter().zip(&shape)).filter(|(_, (before, after))| before != after);
-            (name_of(&REDUCTIONS, reduction)?, axes.map(|(axis, _)| axis).collect())
+            (name_of(&Reduction::NAMED, reduction)?, axes.map(|(axis, _)| axis).collect())
         }
         Op::Iota => ("positions", shape),
         Op::Reshape => ("reshape", shape),

@@ -2,103 +2,82 @@
 
 use crate::{DType, Result, Scalar, ensure, philox};
 
-/// A function of one to three elements.
-///
-/// Integer arithmetic wraps, and an integer division or remainder by zero gives zero.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum Function {
-    Neg,
-    Abs,
-    Exp,
-    Expm1,
-    Log,
-    Log1p,
-    Sqrt,
-    Tanh,
-    Sigmoid,
-    Sin,
-    Cos,
-    Atan,
-    Erf,
-    Floor,
+/// Declares [`Function`] from a row for each: the variant, its name in text and in plugins, and its arity.
+macro_rules! functions {
+    ($($(#[$doc:meta])* $function:ident: $name:literal, $arity:literal;)*) => {
+        /// A function of one to three elements.
+        ///
+        /// Integer arithmetic wraps, and an integer division or remainder by zero gives zero.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[allow(missing_docs)]
+        pub enum Function {
+            $($(#[$doc])* $function,)*
+            /// As [`Scalar::cast`]. A cast to a half type rounds.
+            Cast(DType),
+        }
+
+        impl Function {
+            /// Every function but the casts, with its name in text.
+            pub const NAMED: [(&str, Self); [$($name),*].len()] = [$(($name, Self::$function)),*];
+
+            /// The number of operands.
+            pub const fn arity(self) -> usize {
+                match self {
+                    $(Self::$function => $arity,)*
+                    Self::Cast(_) => 1,
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    Neg: "neg", 1;
+    Abs: "abs", 1;
+    Exp: "exp", 1;
+    Expm1: "expm1", 1;
+    Log: "log", 1;
+    Log1p: "log1p", 1;
+    Sqrt: "sqrt", 1;
+    Tanh: "tanh", 1;
+    Sigmoid: "sigmoid", 1;
+    Sin: "sin", 1;
+    Cos: "cos", 1;
+    Atan: "atan", 1;
+    Erf: "erf", 1;
+    Floor: "floor", 1;
     /// To the nearest integer, and to the even one on a tie.
-    Round,
-    Not,
-    /// As [`Scalar::cast`]. A cast to a half type rounds.
-    Cast(DType),
-    Add,
-    Sub,
-    Mul,
+    Round: "round", 1;
+    Not: "not", 1;
+    Add: "add", 2;
+    Sub: "sub", 2;
+    Mul: "mul", 2;
     /// Integers round toward zero.
-    Div,
+    Div: "div", 2;
     /// Takes the sign of the dividend.
-    Rem,
-    Pow,
+    Rem: "rem", 2;
+    Pow: "pow", 2;
     /// NaN if either operand is.
-    Max,
+    Max: "max", 2;
     /// NaN if either operand is.
-    Min,
+    Min: "min", 2;
     /// Bit by bit.
-    And,
+    And: "and", 2;
     /// Bit by bit.
-    Or,
-    Eq,
-    Lt,
-    Le,
+    Or: "or", 2;
+    Eq: "eq", 2;
+    Lt: "lt", 2;
+    Le: "le", 2;
     /// The second operand where the first is true, and the third elsewhere.
-    Select,
+    Select: "select", 3;
     /// [`philox::uniform`] of an `I64` key, draw and index.
-    Uniform,
+    Uniform: "uniform", 3;
 }
 
 impl Function {
-    /// Every function but the casts, with its name in text.
-    pub const NAMED: [(&str, Self); 31] = {
-        use Function::*;
-        [
-            ("neg", Neg),
-            ("abs", Abs),
-            ("exp", Exp),
-            ("expm1", Expm1),
-            ("log", Log),
-            ("log1p", Log1p),
-            ("sqrt", Sqrt),
-            ("tanh", Tanh),
-            ("sigmoid", Sigmoid),
-            ("sin", Sin),
-            ("cos", Cos),
-            ("atan", Atan),
-            ("erf", Erf),
-            ("floor", Floor),
-            ("round", Round),
-            ("not", Not),
-            ("add", Add),
-            ("sub", Sub),
-            ("mul", Mul),
-            ("div", Div),
-            ("rem", Rem),
-            ("pow", Pow),
-            ("max", Max),
-            ("min", Min),
-            ("and", And),
-            ("or", Or),
-            ("eq", Eq),
-            ("lt", Lt),
-            ("le", Le),
-            ("select", Select),
-            ("uniform", Uniform),
-        ]
-    };
-
-    /// The number of operands.
-    pub const fn arity(self) -> usize {
-        use Function::*;
-        match self {
-            Select | Uniform => 3,
-            Add | Sub | Mul | Div | Rem | Pow | Max | Min | And | Or | Eq | Lt | Le => 2,
-            _ => 1,
-        }
+    /// Every function but the casts.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::NAMED.into_iter().map(|(_, function)| function)
     }
 
     /// The result's type, if the function takes such operands.
@@ -207,6 +186,15 @@ pub enum Reduction {
 }
 
 impl Reduction {
+    /// Every reduction, with its name in text. Internal to Ritornello's own crates.
+    #[doc(hidden)]
+    pub const NAMED: [(&str, Self); 4] = [
+        ("reduce_sum", Self::Sum),
+        ("reduce_product", Self::Product),
+        ("reduce_max", Self::Max),
+        ("reduce_min", Self::Min),
+    ];
+
     /// The function that combines two partial results.
     pub const fn function(self) -> Function {
         match self {

@@ -1,6 +1,6 @@
 //! The formulas of the four cells.
 //!
-//! A step has a linear half, [`Cell::sums`], and an elementwise one, [`Cell::update`]. The tape holds what passes
+//! A step has a linear part, [`Cell::sums`], and an elementwise one, [`Cell::update`]. The tape holds what passes
 //! between them, so the backward step repeats no product.
 
 use ritornello_core::ir::Value;

@@ -1,38 +1,32 @@
 //! `Add`, `Sub`, `Mul`, `Div` and `Pow`.
 
+use ritornello_core::compiler::autodiff::elementwise_vjp;
 use ritornello_core::gradient::Forward::{Input, Output, OutputGradient};
-use ritornello_core::ir::{Value, broadcast_shapes};
+use ritornello_core::ir::{Function, Value, broadcast_shapes};
 use ritornello_core::lowering::expect;
 use ritornello_core::{Arg, Lowering, Result, Sample, Schema, ensure, register};
 
 use crate::broadcast::{self, align};
 
 register!(schemas: [
-    with_gradient("Add", "`A + B`", |a, b| a + b, |dy, _, _| [dy, dy]),
-    with_gradient("Sub", "`A - B`", |a, b| a - b, |dy, _, _| [dy, -dy]),
-    with_gradient("Mul", "`A * B`", |a, b| a * b, |dy, a, b| [dy * b, dy * a]),
+    with_gradient("Add", "`A + B`", Function::Add),
+    with_gradient("Sub", "`A - B`", Function::Sub),
+    with_gradient("Mul", "`A * B`", Function::Mul),
     [div(), div_gradient()],
 ].into_iter().flatten().chain([pow()]));
 
-/// The gradients of both operands before they are summed, from `dY`, `A` and `B`.
-type Partials = for<'g> fn(Value<'g>, Value<'g>, Value<'g>) -> [Value<'g>; 2];
-
-fn with_gradient(
-    name: &str,
-    formula: &str,
-    apply: for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>,
-    partials: Partials,
-) -> [Schema; 2] {
+fn with_gradient(name: &str, formula: &str, function: Function) -> [Schema; 2] {
     let forward = forward(name, &format!("{formula}, element by element."))
         .lower(move |op| {
             let [a, b] = op.inputs()?;
-            Ok(vec![apply(a, align(op, a, b)?)])
+            Ok(vec![a.apply(function, &[align(op, a, b)?])])
         })
         .gradient_operator(&format!("{name}Gradient"), &[OutputGradient(0), Input(0), Input(1)], &[0, 1]);
     let backward = backward(name)
         .lower(move |op| {
             let [dy, a, b] = op.inputs()?;
-            operand_gradients(op, dy, [a, b], |b| partials(dy, a, b))
+            // No rule of these three reads the result.
+            operand_gradients(op, function, [dy, a, b, dy])
         })
         .sample(|| Sample::new().floats(&[3, 4, 5]).floats(&[3, 1, 5]).floats(&[4, 1]));
     [forward, backward]
@@ -59,16 +53,15 @@ fn backward(name: &str) -> Schema {
         .derived_gradient()
 }
 
-/// Sums what `partials` makes of the aligned `b` down to each operand's shape.
+/// The function's derivative by each operand, summed down to that operand's shape.
 fn operand_gradients<'g>(
     op: &Lowering<'g>,
-    dy: Value<'g>,
-    [a, b]: [Value<'g>; 2],
-    partials: impl FnOnce(Value<'g>) -> [Value<'g>; 2],
+    function: Function,
+    [dy, a, b, y]: [Value<'g>; 4],
 ) -> Result<Vec<Value<'g>>> {
     let aligned = align(op, a, b)?;
     expect::shape("dY", dy, &broadcast_shapes(&a.shape(), &aligned.shape())?)?;
-    let [da, db] = partials(aligned);
+    let [da, db] = [0, 1].map(|index| elementwise_vjp(function, &[a, aligned], y, dy, index));
     Ok(vec![da.sum_to(&a.shape())?, db.sum_to(&aligned.shape())?.reshape(&b.shape())?])
 }
 
@@ -93,7 +86,7 @@ fn div_gradient() -> Schema {
                 _ => op.inputs()?,
             };
             expect::like("Y", y, dy)?;
-            operand_gradients(op, dy, [a, b], |b| [dy / b, -dy * y / b])
+            operand_gradients(op, Function::Div, [dy, a, b, y])
         })
         .sample(|| Sample::new().floats(&[3, 5]).floats(&[3, 5]).floats_in(&[5], 0.5..2.0).floats(&[3, 5]))
 }

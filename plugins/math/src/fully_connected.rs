@@ -1,5 +1,6 @@
 //! Affine maps: `FC` and `ElementwiseLinear`.
 
+use ritornello_core::compiler::autodiff::vjp;
 use ritornello_core::gradient::Forward::{Input, OutputGradient};
 use ritornello_core::ir::Value;
 use ritornello_core::lowering::expect;
@@ -19,12 +20,12 @@ fn with_axes(schema: Schema) -> Schema {
     with_axis(schema).arg(Arg::int("axis_w", "The same for `W`.").default(1))
 }
 
-/// `X` as `[rows, K]` and `W` as `[N, K]`.
-fn matrices<'g>(op: &CheckedOp, x: Value<'g>, w: Value<'g>) -> Result<[Value<'g>; 2]> {
+/// `X·Wᵀ`, as a matrix.
+fn product<'g>(op: &CheckedOp, x: Value<'g>, w: Value<'g>) -> Result<Value<'g>> {
     let (x, w) = (as_rows(x, op.int("axis")?)?, as_rows(w, op.int("axis_w")?)?);
     let (given, wanted) = (x.size(1)?, w.size(1)?);
     ensure!(given == wanted, "the weights expect rows of {wanted} values, but the input's have {given}");
-    Ok([x, w])
+    Ok(x.matmul(w.transpose()?)?)
 }
 
 fn fc() -> Schema {
@@ -35,9 +36,9 @@ fn fc() -> Schema {
         .output("Y", "The axes of `X` before `axis`, then `N`.")
         .lower(|op| {
             let [x, w, b] = op.inputs()?;
-            let [rows, w] = matrices(op, x, w)?;
-            let width = w.size(0)?;
-            let y = rows.matmul(w.transpose()?)? + expect::elements("the bias", b, &[width])?;
+            let product = product(op, x, w)?;
+            let width = product.size(1)?;
+            let y = product + expect::elements("the bias", b, &[width])?;
             Ok(vec![y.reshape(&[&x.shape()[..x.axis(op.int("axis")?)?], &[width]].concat())?])
         })
         .gradient_operator("FCGradient", &[Input(0), Input(1), OutputGradient(0)], &[1, 2, 0])
@@ -55,17 +56,19 @@ fn fc_gradient() -> Schema {
         .optional_output("dX", "The gradient of `X`.")
         .lower(|op| {
             let [x, w, dy] = op.inputs()?;
-            let [rows, weights] = matrices(op, x, w)?;
-            let width = weights.size(0)?;
-            let dy = expect::elements("dY", dy, &[rows.size(0)?, width])?;
-            Ok(vec![
-                dy.transpose()?.matmul(rows)?.reshape(&w.shape())?,
-                dy.sum_to(&[width])?,
-                dy.matmul(weights)?.reshape(&x.shape())?,
-            ])
+            let dy = expect::elements("dY", dy, &product(op, x, w)?.shape())?;
+            let d = vjp(&[x, w], &[dy], |at| product(op, at[0], at[1]).map(|y| vec![y]))?;
+            Ok(vec![d[1], dy.sum_to(&[dy.size(1)?])?, d[0]])
         })
         .derived_gradient()
         .sample(|| Sample::new().floats(&[7, 5]).floats(&[17, 5]).floats(&[7, 17]))
+}
+
+/// `X * a + b`, as a matrix.
+fn scale_and_shift<'g>(op: &CheckedOp, [x, a, b]: [Value<'g>; 3]) -> Result<Value<'g>> {
+    let rows = as_rows(x, op.int("axis")?)?;
+    let width = [rows.size(1)?];
+    Ok(rows * expect::elements("a", a, &width)? + expect::elements("b", b, &width)?)
 }
 
 fn linear() -> Schema {
@@ -76,10 +79,7 @@ fn linear() -> Schema {
         .output("Y", "The result, shaped like `X`.")
         .lower(|op| {
             let [x, a, b] = op.inputs()?;
-            let rows = as_rows(x, op.int("axis")?)?;
-            let width = [rows.size(1)?];
-            let y = rows * expect::elements("a", a, &width)? + expect::elements("b", b, &width)?;
-            Ok(vec![y.reshape(&x.shape())?])
+            Ok(vec![scale_and_shift(op, [x, a, b])?.reshape(&x.shape())?])
         })
         .gradient_operator("ElementwiseLinearGradient", &[OutputGradient(0), Input(0), Input(1)], &[0, 1, 2])
         .sample(|| Sample::new().floats(&[3, 5]).floats(&[5]).floats(&[5]))
@@ -95,13 +95,9 @@ fn linear_gradient() -> Schema {
         .output("db", "The gradient of the offsets.")
         .lower(|op| {
             let [dy, x, a] = op.inputs()?;
-            let rows = as_rows(x, op.int("axis")?)?;
-            let (dy, width) = (expect::elements("dY", dy, &rows.shape())?, [rows.size(1)?]);
-            Ok(vec![
-                (dy * expect::elements("a", a, &width)?).reshape(&x.shape())?,
-                (dy * rows).sum_to(&width)?.reshape(&a.shape())?,
-                dy.sum_to(&width)?.reshape(&a.shape())?,
-            ])
+            let dy = expect::elements("dY", dy, &as_rows(x, op.int("axis")?)?.shape())?;
+            // No gradient depends on the offsets, so the factors stand for them.
+            vjp(&[x, a, a], &[dy], |at| Ok(vec![scale_and_shift(op, [at[0], at[1], at[2]])?]))
         })
         .derived_gradient()
         .sample(|| Sample::new().floats(&[3, 5]).floats(&[3, 5]).floats(&[5]))

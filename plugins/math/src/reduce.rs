@@ -8,10 +8,10 @@ use ritornello_core::{Arg, CheckedOp, Result, Sample, Schema, ensure, register};
 use crate::widened;
 
 register!(schemas: [
-    spreading("ReduceSum", "sum", false),
-    spread("ReduceSum", false),
-    spreading("ReduceMean", "mean", true),
-    spread("ReduceMean", true),
+    sum_or_mean("ReduceSum", "sum", false),
+    sum_or_mean_gradient("ReduceSum", false),
+    sum_or_mean("ReduceMean", "mean", true),
+    sum_or_mean_gradient("ReduceMean", true),
     reduction("ReduceMax", "greatest element", |x, axes| Ok(x.reduce(Reduction::Max, axes)?)),
     reduction("ReduceMin", "least element", |x, axes| Ok(x.reduce(Reduction::Min, axes)?)),
     position("ArgMax", "greatest", Reduction::Max),
@@ -59,20 +59,19 @@ fn reduction(
         .sample(|| Sample::new().floats(&[3, 4, 5]).with("axes", [0, -1]).with("keepdims", 0))
 }
 
-/// A sum or a mean, whose gradient spreads `dY` evenly.
-fn spreading(name: &str, what: &str, averages: bool) -> Schema {
+fn sum_or_mean(name: &str, what: &str, averages: bool) -> Schema {
     reduction(name, what, move |x, axes| Ok(if averages { x.mean(axes)? } else { x.sum(axes)? }))
         .gradient_operator(&format!("{name}Gradient"), &[OutputGradient(0), Input(0), Output(0)], &[0])
 }
 
 /// The gradient of `x` for a sum or mean along `axes`.
-fn spread_over<'g>(dy: Value<'g>, x: Value<'g>, axes: &[usize], averages: bool) -> Result<Value<'g>> {
+fn broadcast_back<'g>(dy: Value<'g>, x: Value<'g>, axes: &[usize], averages: bool) -> Result<Value<'g>> {
     let dy = expect::elements("dY", dy, &x.sum(axes)?.shape())?;
     let share = if averages { dy / (x.count() / dy.count().max(1)) as f64 } else { dy };
     Ok(share.broadcast_to(&x.shape())?)
 }
 
-fn spread(name: &str, averages: bool) -> Schema {
+fn sum_or_mean_gradient(name: &str, averages: bool) -> Schema {
     with_axes(Schema::new(&format!("{name}Gradient"), &format!("The gradient of `{name}`.")))
         .input("dY", "The gradient of the result.")
         .input("X", "The forward input, for its shape.")
@@ -80,7 +79,7 @@ fn spread(name: &str, averages: bool) -> Schema {
         .output("dX", "The gradient of `X`.")
         .lower(move |op| {
             let [dy, x] = op.inputs()?;
-            Ok(vec![spread_over(dy, x, &axes(op, x)?, averages)?])
+            Ok(vec![broadcast_back(dy, x, &axes(op, x)?, averages)?])
         })
         .derived_gradient()
         .sample(|| Sample::new().floats(&[3, 1]).floats(&[3, 4]).floats(&[3, 1]).with("axes", [1]))
@@ -134,7 +133,7 @@ fn sum_elements_gradient() -> Schema {
         .output("dX", "The gradient of `X`.")
         .lower(|op| {
             let [x, dy] = op.inputs()?;
-            Ok(vec![spread_over(dy, x, &Vec::from_iter(0..x.rank()), op.flag("average")?)?])
+            Ok(vec![broadcast_back(dy, x, &Vec::from_iter(0..x.rank()), op.flag("average")?)?])
         })
         .derived_gradient()
         .sample(|| Sample::new().floats(&[3, 5]).floats(&[]).with("average", 1))

@@ -1,7 +1,8 @@
 //! Functions of one element.
 
+use ritornello_core::compiler::autodiff::{activation_vjp, elementwise_vjp};
 use ritornello_core::gradient::Forward::{self, Input, Output, OutputGradient};
-use ritornello_core::ir::{Scalar, Value};
+use ritornello_core::ir::{Function, Scalar, Value};
 use ritornello_core::lowering::expect;
 use ritornello_core::{Arg, CheckedOp, Result, Sample, Schema, ensure, register};
 
@@ -16,19 +17,20 @@ register!(schemas: [
     function("Abs", "`|X|`", |x| x.abs())
         .sample(any)
         .gradient_operator("AbsGradient", &[Input(0), OutputGradient(0)], &[0]),
-    slope("Abs", "X", |x, dy| x.gt(0).select(dy, x.lt(0).select(-dy, 0))),
+    slope("Abs", "X", |x, dy| elementwise_vjp(Function::Abs, &[x], x.abs(), dy, 0)),
     activation("Sigmoid", "`1 / (1 + exp(-X))`", |x| x.sigmoid()),
-    slope("Sigmoid", "Y", |y, dy| dy * y * (1.0 - y)),
+    slope("Sigmoid", "Y", |y, dy| activation_vjp(Function::Sigmoid, y, dy)),
     activation("Tanh", "`tanh(X)`", |x| x.tanh()),
-    slope("Tanh", "Y", |y, dy| dy * (1.0 - y * y)),
+    slope("Tanh", "Y", |y, dy| activation_vjp(Function::Tanh, y, dy)),
     activation("Relu", "`max(X, 0)`", |x| x.max(0)),
-    slope("Relu", "Y", |y, dy| y.gt(0).select(dy, 0)),
+    // `Y` is positive exactly where `X` is, so it can stand for it.
+    slope("Relu", "Y", |y, dy| elementwise_vjp(Function::Max, &[y, y.full_like(0)], y, dy, 0)),
     scale(),
     clip(),
     clip_gradient(),
 ]);
 
-type Function = for<'g> fn(Value<'g>) -> Value<'g>;
+type Formula = for<'g> fn(Value<'g>) -> Value<'g>;
 
 const FROM_OUTPUT: [Forward; 2] = [Output(0), OutputGradient(0)];
 
@@ -47,12 +49,12 @@ fn elementwise(name: &str, formula: &str) -> Schema {
         .in_place(0, 0)
 }
 
-fn function(name: &str, formula: &str, apply: Function) -> Schema {
+fn function(name: &str, formula: &str, apply: Formula) -> Schema {
     elementwise(name, formula).lower(move |op| Ok(vec![apply(op.input(0)?)]))
 }
 
 /// A function whose gradient only needs its result.
-fn activation(name: &str, formula: &str, apply: Function) -> Schema {
+fn activation(name: &str, formula: &str, apply: Formula) -> Schema {
     function(name, formula, apply).sample(any).gradient_operator(
         &format!("{name}Gradient"),
         &FROM_OUTPUT,

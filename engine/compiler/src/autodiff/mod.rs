@@ -17,6 +17,19 @@ use ritornello_ir::{Function, Graph, Result, TypeError, Value};
 
 use crate::steps;
 use cotangent::Cotangent;
+pub use rules::{activation_vjp, elementwise_vjp};
+
+/// The gradients of a formula's arguments, given those of its results.
+pub fn vjp<'g, E: From<TypeError>>(
+    arguments: &[Value<'g>],
+    cotangents: &[Value<'g>],
+    formula: impl FnOnce(&[Value<'g>]) -> std::result::Result<Vec<Value<'g>>, E>,
+) -> std::result::Result<Vec<Value<'g>>, E> {
+    let mut recording = Recording::new(arguments[0].graph());
+    let stand_ins: Vec<_> = arguments.iter().map(|&argument| recording.argument(argument)).collect();
+    let results: Vec<_> = formula(&stand_ins)?.into_iter().zip(cotangents.iter().copied()).collect();
+    Ok(recording.gradients(&results)?)
+}
 
 /// A computation that is being built in order to be differentiated.
 pub struct Recording<'g> {

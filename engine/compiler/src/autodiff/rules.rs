@@ -18,7 +18,7 @@ pub fn pull_back<'g>(
 ) -> Result<Value<'g>> {
     let (graph, shape) = (y.graph(), x[index].shape());
     match *op {
-        Op::Apply(function) => Ok(elementwise(function, x, y, dy, index)),
+        Op::Apply(function) => Ok(elementwise_vjp(function, x, y, dy, index)),
         Op::Reshape => dy.reshape(&shape),
         Op::Permute(ref order) => dy.permute(&inverse_order(order)),
         Op::Broadcast => dy.sum_to(&shape),
@@ -40,7 +40,14 @@ pub fn pull_back<'g>(
     }
 }
 
-fn elementwise<'g>(
+/// [`elementwise_vjp`] for a function such as `tanh`, whose rule reads its result `y` and not its operand.
+pub fn activation_vjp<'g>(function: Function, y: Value<'g>, dy: Value<'g>) -> Value<'g> {
+    debug_assert!(matches!(function, Function::Tanh | Function::Sigmoid));
+    elementwise_vjp(function, &[y], y, dy, 0)
+}
+
+/// The gradient of `inputs[index]`, where `function` makes `y` of `inputs`. No broadcast is summed away.
+pub fn elementwise_vjp<'g>(
     function: Function,
     inputs: &[Value<'g>],
     y: Value<'g>,

@@ -17,15 +17,10 @@ fn awkward_pairs(case: &Case, dtype: DType) -> Result<[Value<'_>; 2]> {
 
 #[test]
 fn every_function_of_every_type_agrees_with_its_definition() -> Result<()> {
-    use Function::*;
-    let functions = [
-        Neg, Abs, Exp, Expm1, Log, Log1p, Sqrt, Tanh, Sigmoid, Sin, Cos, Atan, Erf, Floor, Round, Not, Add,
-        Sub, Mul, Div, Rem, Pow, Max, Min, And, Or, Eq, Lt, Le,
-    ];
     for dtype in DType::ALL {
         let case = Case::default();
         let [a, b] = awkward_pairs(&case, dtype)?;
-        let defined = functions.into_iter().chain(DType::ALL.map(Cast));
+        let defined = Function::all().filter(|f| f.arity() < 3).chain(DType::ALL.map(Function::Cast));
         let defined =
             defined.filter_map(|function| Value::try_apply(function, &[b, a][..function.arity()]).ok());
         let [row_picks, picks] =

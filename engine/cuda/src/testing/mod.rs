@@ -50,10 +50,7 @@ pub fn assert_compiles(source: &str, architecture: Architecture) {
 /// Every function with every list of operand types that it takes, and the type of its result.
 pub fn signatures() -> impl Iterator<Item = (Function, Vec<DType>, DType)> {
     use Function::*;
-    let unary =
-        [Neg, Abs, Exp, Expm1, Log, Log1p, Sqrt, Tanh, Sigmoid, Sin, Cos, Atan, Erf, Floor, Round, Not];
-    let others = [Add, Sub, Mul, Div, Rem, Pow, Max, Min, And, Or, Eq, Lt, Le, Select, Uniform];
-    unary.into_iter().chain(others).chain(DType::ALL.map(Cast)).flat_map(|function| {
+    Function::all().chain(DType::ALL.map(Cast)).flat_map(|function| {
         DType::ALL.into_iter().filter_map(move |dtype| {
             let mut types = vec![dtype; function.arity()];
             if function == Select {

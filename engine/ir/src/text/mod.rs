@@ -20,12 +20,4 @@ mod tests;
 
 pub use parse::{parse, parse_as};
 
-use crate::Reduction;
-
 const HEADER: &str = "step 1";
-const REDUCTIONS: [(&str, Reduction); 4] = [
-    ("reduce_sum", Reduction::Sum),
-    ("reduce_product", Reduction::Product),
-    ("reduce_max", Reduction::Max),
-    ("reduce_min", Reduction::Min),
-];

@@ -4,9 +4,11 @@ use std::str::FromStr;
 
 use foldhash::HashMap;
 
-use super::{HEADER, REDUCTIONS};
+use super::HEADER;
 use crate::graph::{Arguments, Op, Step};
-use crate::{Array, DType, Function, Graph, Result, Scalar, Shape, TensorType, TypeError, Value, ensure};
+use crate::{
+    Array, DType, Function, Graph, Reduction, Result, Scalar, Shape, TensorType, TypeError, Value, ensure,
+};
 
 /// The step that a text describes, with `batch` for each `B` in it.
 pub fn parse(text: &str, batch: usize) -> Result<Step> {
@@ -96,7 +98,7 @@ impl<'g, 't> Parser<'g, 't> {
             ("scatter_add", &[table, indices, updates], [axis]) => {
                 table.scatter_add_or_skip(number::<u8>(axis)?.into(), indices, updates)
             }
-            (_, [x], _) if let Some(reduction) = named(&REDUCTIONS, op) => x.reduce(
+            (_, [x], _) if let Some(reduction) = named(&Reduction::NAMED, op) => x.reduce(
                 reduction,
                 &words.iter().map(|word| number::<u8>(word).map(usize::from)).collect::<Result<Shape>>()?,
             ),

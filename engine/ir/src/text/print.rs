@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{HEADER, REDUCTIONS};
+use super::HEADER;
 use crate::graph::{Op, Step, ancestors};
-use crate::{Function, Graph, Scalar, Value};
+use crate::{Function, Graph, Reduction, Scalar, Value};
 
 /// The text for the one batch size that the step has.
 impl Display for Step {
@@ -60,7 +60,7 @@ fn statement(value: Value<'_>) -> String {
         Op::Concat(axis) => format!("concat{inputs} {axis}"),
         Op::Reduce(reduction) => {
             let axes = (0..value.rank()).filter(|&axis| value.shape()[axis] != value.input(0).shape()[axis]);
-            format!("{}{inputs}{}", name(&REDUCTIONS, reduction).unwrap_or_default(), words(axes))
+            format!("{}{inputs}{}", name(&Reduction::NAMED, reduction).unwrap_or_default(), words(axes))
         }
         Op::MatMul => format!("matmul{inputs}"),
         Op::Gather => format!("gather{inputs} 1"),

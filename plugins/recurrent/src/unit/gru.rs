@@ -1,6 +1,8 @@
 //! `GRUUnit` and its gradient.
 
+use ritornello_core::compiler::autodiff::activation_vjp;
 use ritornello_core::gradient::GradientMaker;
+use ritornello_core::ir::Function::{Sigmoid, Tanh};
 use ritornello_core::ir::Value;
 use ritornello_core::{Lowering, Result, Sample, Schema, register};
 
@@ -48,8 +50,8 @@ fn forward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
 fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     let ([hidden, _], mask, [_, d_hidden]) = Mask::amid(op)?;
     let [u, n] = activations(op)?;
-    let d_update = mask.or_zero(d_hidden * (hidden - n) * u * (1.0 - u));
-    let d_candidate = mask.or_zero(d_hidden * (1.0 - u) * (1.0 - n * n));
+    let d_update = mask.or_zero(activation_vjp(Sigmoid, u, d_hidden * (hidden - n)));
+    let d_candidate = mask.or_zero(activation_vjp(Tanh, n, d_hidden * (1.0 - u)));
     let d_gates = Value::concat(&[hidden.full_like(0.0), d_update, d_candidate], 2)?;
     Ok(vec![mask.or_carried(d_hidden * u, d_hidden), d_gates])
 }

@@ -1,6 +1,8 @@
 //! `LSTMUnit` and its gradient.
 
+use ritornello_core::compiler::autodiff::activation_vjp;
 use ritornello_core::gradient::GradientMaker;
+use ritornello_core::ir::Function::{Sigmoid, Tanh};
 use ritornello_core::ir::Value;
 use ritornello_core::{Arg, Lowering, Result, Sample, Schema, register};
 
@@ -57,12 +59,12 @@ fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     let ([_, cell, _], mask, [_, next_cell, d_hidden, d_cell]) = Mask::amid(op)?;
     let [i, f, o, g] = activations(op)?;
     let squashed = next_cell.tanh();
-    let d_total = d_cell + d_hidden * o * (1.0 - squashed * squashed);
+    let d_total = d_cell + activation_vjp(Tanh, squashed, d_hidden * o);
     let d_gates = [
-        d_total * g * i * (1.0 - i),
-        d_total * cell * f * (1.0 - f),
-        d_hidden * squashed * o * (1.0 - o),
-        d_total * i * (1.0 - g * g),
+        activation_vjp(Sigmoid, i, d_total * g),
+        activation_vjp(Sigmoid, f, d_total * cell),
+        activation_vjp(Sigmoid, o, d_hidden * squashed),
+        activation_vjp(Tanh, g, d_total * i),
     ];
     Ok(vec![
         mask.or_carried(d_hidden.full_like(0.0), d_hidden),

@@ -1,4 +1,4 @@
-//! The elementwise halves of the LSTM and GRU cells, and the masking of ended sequences that they share.
+//! The elementwise parts of the LSTM and GRU cells, and the masking of ended sequences that they share.
 
 mod gru;
 mod lstm;
