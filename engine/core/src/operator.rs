@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ritornello_ir::{Array, TensorType};
 
 use crate::device::{Device, DeviceKind};
-use crate::execute::{Needs, Scope};
+use crate::execute::Scope;
 use crate::{CheckedOp, Error, Opaque, Output, Result, Tensor};
 
 /// One use of a hand-written kernel, with whatever it keeps between runs.
@@ -54,6 +54,19 @@ pub trait Context {
 
 /// Makes the kernel for one use of an operator, or declines.
 pub type CreateFn = dyn Fn(&Arc<CheckedOp>) -> Result<Box<dyn Operator>> + Send + Sync;
+
+/// Memory that an operator needs besides its inputs and results.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Needs {
+    /// Used while it runs.
+    pub workspace_bytes: usize,
+    /// Kept for its gradient.
+    pub tape_bytes: usize,
+    /// Dropout masks.
+    pub mask_bytes: usize,
+    /// What it draws from.
+    pub random_state_bytes: usize,
+}
 
 /// Gives the memory that a kernel would need for inputs of these types, or declines as the kernel would.
 type NeedsFn = dyn Fn(&CheckedOp, &[TensorType], Arc<dyn Device>) -> Result<Needs> + Send + Sync;

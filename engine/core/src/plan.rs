@@ -6,8 +6,7 @@ use std::sync::Arc;
 use ritornello_schemas::NetDef;
 
 use crate::device::Place;
-use crate::execute::Outline;
-use crate::net::{Keep, Settings};
+use crate::net::{Keep, Outline, Settings};
 use crate::{Blob, CheckedNet, CheckedOp, Frame, Options, Registry, Result, random};
 
 /// A checked net with its weights. It never changes, so threads can share it.

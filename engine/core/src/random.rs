@@ -20,7 +20,7 @@ pub fn is_engine_state(name: &str) -> bool {
 pub const STATE_AROUND_LOOP: &str = "rito::random_state_around_loop";
 
 /// Odd, so that multiplying by it loses nothing, and irregular, so that small numbers end up far apart.
-const SPREAD: i64 = 0x9E37_79B9_7F4A_7C15_u64 as i64;
+const GOLDEN_RATIO: i64 = 0x9E37_79B9_7F4A_7C15_u64 as i64;
 
 const ADVANCE: &str = "AdvanceRandomState";
 
@@ -39,18 +39,18 @@ pub(crate) fn advance() -> OperatorDef {
 
 /// The state inside step `step` of a loop.
 pub fn at_step([seed, draw]: [i64; 2], step: usize) -> [i64; 2] {
-    [seed, draw.wrapping_add(1).wrapping_mul(SPREAD).wrapping_add(step as i64)]
+    [seed, draw.wrapping_add(1).wrapping_mul(GOLDEN_RATIO).wrapping_add(step as i64)]
 }
 
 /// [`at_step`] in primitives.
 pub(crate) fn lower_at_step<'g>(state: Value<'g>, step: Value<'g>) -> Result<Value<'g>> {
     let [seed, draw] = state.chunks(0)?;
-    Ok(Value::concat(&[seed, (draw + 1) * SPREAD + step.cast(DType::I64).reshape(&[1])?], 0)?)
+    Ok(Value::concat(&[seed, (draw + 1) * GOLDEN_RATIO + step.cast(DType::I64).reshape(&[1])?], 0)?)
 }
 
 /// An operator's Philox key and draw.
 pub(crate) fn key_and_draw(op: &CheckedOp, [seed, draw]: [i64; 2]) -> (u64, u64) {
-    (op.seed().unwrap_or(seed).wrapping_mul(SPREAD).wrapping_add(op.identity()) as u64, draw as u64)
+    (op.seed().unwrap_or(seed).wrapping_mul(GOLDEN_RATIO).wrapping_add(op.identity()) as u64, draw as u64)
 }
 
 /// An operator's uniform numbers, from the key and draw of [`key_and_draw`].
@@ -58,16 +58,9 @@ pub(crate) fn lower_uniform<'g>(op: &CheckedOp, state: Value<'g>, shape: &[usize
     let graph = state.graph();
     let [seed, draw] = state.chunks(0)?;
     let literal = |number: i64| graph.literal(Array::vector(&[number]));
-    let key = op.seed().map_or(seed, literal) * SPREAD + literal(op.identity());
+    let key = op.seed().map_or(seed, literal) * GOLDEN_RATIO + literal(op.identity());
     Ok(Value::try_apply(
         Function::Uniform,
         &[key.reshape(&[])?, draw.reshape(&[])?, graph.positions(shape)?],
     )?)
-}
-
-/// Tells operators apart by a description that stays the same from release to release (FNV-1a).
-pub(crate) fn identity(outer: i64, description: &str) -> i64 {
-    let start = outer as u64 ^ 0xCBF2_9CE4_8422_2325;
-    description.bytes().fold(start, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01B3))
-        as i64
 }

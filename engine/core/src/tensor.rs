@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ritornello_ir::{Array, DType, Element, TensorType};
 
-use crate::device::{Address, Binding, Device, Memory, Place};
+use crate::device::{Address, Binding, Device, Memory, Place, fresh_stamp};
 use crate::{Error, ErrorKind, Result, ensure};
 
 /// A row-major tensor. Clones and views share its memory.
@@ -27,12 +27,6 @@ struct Storage {
     /// Changes with every write. `None` for a caller's memory, which can change unseen.
     stamp: Option<AtomicU64>,
     constant: bool,
-}
-
-/// A number that no other write has had.
-pub fn fresh_stamp() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Tensor {

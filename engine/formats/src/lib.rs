@@ -11,13 +11,33 @@ mod net;
 mod onnx;
 mod tensors;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use ritornello_schemas::NetDef;
+
 pub use atomic::{check_writable, replaced_file, write_atomically};
 pub use declared::{DeclaredType, declared_types};
-pub use net::{NetFile, decode_net, read_net, require_defined, write_net};
+pub use net::{decode_net, read_net, require_defined, write_net};
 pub use tensors::{TensorFile, check_tensor_format, read_each_tensor, read_tensors, write_tensors};
+
+/// What a net's file holds.
+#[derive(Debug, Clone, PartialEq)]
+pub struct NetFile {
+    /// The net.
+    pub net: NetDef,
+    /// A net that makes the weights, if the format keeps them in the same file.
+    pub init: Option<NetDef>,
+    /// The operators of an ONNX model that were not translated, and are left for plugins to define.
+    pub foreign: BTreeSet<String>,
+}
+
+impl From<NetDef> for NetFile {
+    fn from(net: NetDef) -> Self {
+        Self { net, init: None, foreign: BTreeSet::new() }
+    }
+}
 
 /// What is wrong with some content, wherever it came from.
 pub type Cause = Box<dyn std::error::Error + Send + Sync>;

@@ -7,24 +7,7 @@ use prost::Message;
 use ritornello_schemas::{NetDef, text};
 
 use crate::content::Content;
-use crate::{Cause, FileError, extension, onnx, read_with, refuse_foreign, write_atomically};
-
-/// What a net's file holds.
-#[derive(Debug, Clone, PartialEq)]
-pub struct NetFile {
-    /// The net.
-    pub net: NetDef,
-    /// A net that makes the weights, if the format keeps them in the same file.
-    pub init: Option<NetDef>,
-    /// The operators of an ONNX model that were not translated, and are left for plugins to define.
-    pub foreign: BTreeSet<String>,
-}
-
-impl From<NetDef> for NetFile {
-    fn from(net: NetDef) -> Self {
-        Self { net, init: None, foreign: BTreeSet::new() }
-    }
-}
+use crate::{Cause, FileError, NetFile, extension, onnx, read_with, refuse_foreign, write_atomically};
 
 /// Refuses any [`NetFile::foreign`] operators that no plugin defines, and lists them all.
 pub fn require_defined(foreign: &BTreeSet<String>, is_defined: impl Fn(&str) -> bool) -> Result<(), String> {

@@ -11,7 +11,7 @@ use ritornello_formats::{NetFile, decode_net, read_net};
 
 use crate::budget::Budget;
 use crate::interface::Interface;
-use crate::model::Loaded;
+use crate::model::{Loaded, Source};
 use crate::proto::NetDef;
 use crate::{Array, Error, Model, Options, Result, blobs, bundled, files};
 
@@ -41,12 +41,6 @@ pub struct ModelBuilder {
     outputs: Vec<String>,
     extra_outputs: Vec<String>,
     options: Options,
-}
-
-/// A net, and what messages call it.
-pub(crate) struct Source {
-    pub net: NetDef,
-    label: Option<String>,
 }
 
 impl Model {
@@ -191,23 +185,5 @@ impl ModelBuilder {
 impl fmt::Debug for ModelBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ModelBuilder").field("name", &self.net.net.name()).finish_non_exhaustive()
-    }
-}
-
-impl Source {
-    fn plan(&self, options: &Options, keep: &Keep) -> Result<Plan> {
-        self.check(options, keep).map_err(|error| self.locate(error))
-    }
-
-    fn check(&self, options: &Options, keep: &Keep) -> Result<Plan> {
-        Plan::new(&self.net, options.registry()?, options.engine.clone(), keep)
-    }
-
-    /// Names this net in an error that the net may be to blame for.
-    pub fn locate(&self, error: Error) -> Error {
-        match &self.label {
-            Some(label) if error.kind() != crate::ErrorKind::Device => error.within(label),
-            _ => error,
-        }
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use ritornello_core::net::Keep;
 use ritornello_core::{Plan, suggestion};
 
-use crate::builder::Source;
 use crate::interface::Interface;
 use crate::proto::NetDef;
-use crate::{Array, Options, Result, Session, blobs};
+use crate::{Array, Error, Options, Result, Session, blobs};
 
 /// A checked net with its weights. It never changes; clones and threads share it.
 #[derive(Clone)]
@@ -26,6 +26,30 @@ pub(crate) struct Loaded {
     pub interface: Interface,
     pub outputs: Vec<String>,
     pub options: Options,
+}
+
+/// A net, and what messages call it.
+pub(crate) struct Source {
+    pub net: NetDef,
+    pub label: Option<String>,
+}
+
+impl Source {
+    pub fn plan(&self, options: &Options, keep: &Keep) -> Result<Plan> {
+        self.check(options, keep).map_err(|error| self.locate(error))
+    }
+
+    pub fn check(&self, options: &Options, keep: &Keep) -> Result<Plan> {
+        Plan::new(&self.net, options.registry()?, options.engine.clone(), keep)
+    }
+
+    /// Names this net in an error that the net may be to blame for.
+    pub fn locate(&self, error: Error) -> Error {
+        match &self.label {
+            Some(label) if error.kind() != crate::ErrorKind::Device => error.within(label),
+            _ => error,
+        }
+    }
 }
 
 impl Model {

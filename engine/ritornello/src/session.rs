@@ -63,8 +63,8 @@ impl Session {
 
     /// The memory that each operator will need for the blobs fed so far. Nothing runs, and no result is allocated.
     pub fn sizes(&self) -> Result<Vec<Sizes>> {
-        let forecasts = self.instance.forecast().map_err(|error| self.located(error))?;
-        Ok(forecasts.into_iter().map(Sizes::new).collect())
+        let estimates = self.instance.estimate_memory().map_err(|error| self.located(error))?;
+        Ok(estimates.into_iter().map(Sizes::new).collect())
     }
 
     /// The blobs and devices. Internal to Ritornello's own crates.

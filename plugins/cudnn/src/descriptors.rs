@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use cudarc::cudnn::sys::{self, cudnnDataType_t, cudnnForwardMode_t, cudnnMathType_t, cudnnRNNMode_t};
 use ritornello_core::ir::{Array, DType};
 use ritornello_core::{Error, Result, Tensor};
-use ritornello_layers::{Call, Cell, Layout};
+use ritornello_layers::{Cell, Layout, StackCall};
 
 use crate::handle::Handle;
 use crate::library::{Owned, call};
@@ -79,7 +79,7 @@ pub fn dropout(
 
 impl Network {
     /// Nothing is dropped without `states`.
-    pub fn new(handle: &Handle, call: &Call, dtype: DType, states: Option<&Tensor>) -> Result<Self> {
+    pub fn new(handle: &Handle, call: &StackCall, dtype: DType, states: Option<&Tensor>) -> Result<Self> {
         let stack = &call.stack;
         let dropout = dropout(handle, states.map_or(0.0, |_| stack.dropout), states, None)?;
         let cell = match stack.cell {
@@ -139,7 +139,7 @@ impl Network {
 impl Layers {
     pub fn new(
         handle: &Handle,
-        call: &Call,
+        call: &StackCall,
         dtype: DType,
         training: bool,
         states: Option<&Tensor>,

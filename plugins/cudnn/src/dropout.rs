@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use ritornello_core::device::{Address, Device};
-use ritornello_core::execute::Needs;
 use ritornello_core::ir::{DType, TensorType};
-use ritornello_core::{CheckedOp, Context, Error, Result, Tensor, ensure};
+use ritornello_core::{CheckedOp, Context, Error, Needs, Result, Tensor, ensure};
 
 use crate::cache::Cache;
 use crate::descriptors::{self, DropoutDescriptor, TensorDescriptor};

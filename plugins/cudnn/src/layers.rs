@@ -4,10 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use cudarc::cudnn::sys;
 use ritornello_core::device::{Address, Device};
-use ritornello_core::execute::Needs;
 use ritornello_core::ir::{DType, TensorType};
-use ritornello_core::{Blob, CheckedOp, Context, Error, Output, Result, Tensor, bail, ensure};
-use ritornello_layers::{Call, Stack};
+use ritornello_core::{Blob, CheckedOp, Context, Error, Needs, Output, Result, Tensor, bail, ensure};
+use ritornello_layers::{Stack, StackCall};
 
 use crate::cache::Cache;
 use crate::descriptors::Layers;
@@ -18,7 +17,7 @@ use crate::states;
 
 /// What travels from a forward call to its gradient.
 struct Scratch {
-    call: Call,
+    call: StackCall,
     dtype: DType,
     /// Taken by the gradient, which overwrites it.
     reserve: Mutex<Option<Tensor>>,
@@ -27,7 +26,7 @@ struct Scratch {
 pub fn forward(
     op: &CheckedOp,
     context: &mut dyn Context,
-    cache: &mut Cache<(Call, DType, Option<Address>), Layers>,
+    cache: &mut Cache<(StackCall, DType, Option<Address>), Layers>,
 ) -> Result<()> {
     let (call, [x, h0, c0, weights]) = checked_inputs(op, context)?;
     let (dtype, training, has_cell) = (x.dtype(), !op.flag("is_test")?, call.stack.cell.state_count() > 1);
@@ -81,7 +80,7 @@ pub fn forward(
 pub fn backward(
     op: &CheckedOp,
     context: &mut dyn Context,
-    cache: &mut Cache<(Call, DType), (Layers, Option<Tensor>)>,
+    cache: &mut Cache<(StackCall, DType), (Layers, Option<Tensor>)>,
 ) -> Result<()> {
     let scratch = match context.scope()?.workspace.get(op.input_name(4)?) {
         Some(Blob::Opaque(opaque)) => opaque.clone().downcast::<Scratch>().ok(),
@@ -177,7 +176,12 @@ pub fn needs(op: &CheckedOp, inputs: &[TensorType], device: Arc<dyn Device>) -> 
 }
 
 /// Descriptors that nothing is drawn from, with the memory that they point to.
-fn unseeded(handle: &Handle, call: &Call, dtype: DType, training: bool) -> Result<(Layers, Option<Tensor>)> {
+fn unseeded(
+    handle: &Handle,
+    call: &StackCall,
+    dtype: DType,
+    training: bool,
+) -> Result<(Layers, Option<Tensor>)> {
     let states = (training && call.stack.dropout > 0.0).then(|| states::unseeded(handle)).transpose()?;
     Ok((Layers::new(handle, call, dtype, training, states.as_ref())?, states))
 }
@@ -197,7 +201,7 @@ impl Scratch {
     }
 }
 
-fn checked_inputs(op: &CheckedOp, context: &mut dyn Context) -> Result<(Call, [Tensor; 4])> {
+fn checked_inputs(op: &CheckedOp, context: &mut dyn Context) -> Result<(StackCall, [Tensor; 4])> {
     let inputs = memory::inputs(context, [0, 1, 2, 3])?;
     Ok((Stack::of(op)?.call(inputs.each_ref().map(Tensor::ty))?, inputs))
 }

@@ -16,8 +16,7 @@ use std::sync::Arc;
 
 pub use library::version;
 use ritornello_core::device::DeviceKind;
-use ritornello_core::execute::Needs;
-use ritornello_core::{CheckedOp, Context, KernelDef, Result, register};
+use ritornello_core::{CheckedOp, Context, KernelDef, Needs, Result, register};
 
 use cache::Cache;
 

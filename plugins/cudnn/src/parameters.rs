@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use ritornello_core::ir::{DType, TensorType};
 use ritornello_core::{CheckedOp, Context, Error, Result, Tensor, ensure};
-use ritornello_layers::{Block, Call, Choice, Layout, Part, Stack};
+use ritornello_layers::{Block, Choice, Layout, Part, Stack, StackCall};
 
 use crate::cache::Cache;
 use crate::descriptors::{Network, blank_tensor};
@@ -13,7 +13,7 @@ use crate::handle::Handle;
 use crate::library::call;
 use crate::memory::{self, Pointer};
 
-type Networks = Cache<(Call, DType), Network>;
+type Networks = Cache<(StackCall, DType), Network>;
 
 pub fn get(op: &CheckedOp, context: &mut dyn Context, cache: &mut Networks) -> Result<()> {
     let (weights, block, bytes) = locate(op, context, cache)?;

@@ -5,14 +5,14 @@ use ritornello_core::lowering::expect;
 use ritornello_core::{Lowering, Result};
 
 use crate::pass::{Flow, Pass};
-use crate::tape::Tape;
-use crate::{Call, Layout, Stack};
+use crate::tape::ScratchBlob;
+use crate::{Layout, Stack, StackCall};
 
 pub fn forward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     let (call, [x, h0, c0, weights]) = checked_inputs(op)?;
     let Stack { layers, directions, dropout, seed, .. } = call.stack;
     let is_training = !op.flag("is_test")?;
-    let tape = Tape::recording(op, op.output_name(3).ok().filter(|_| is_training));
+    let tape = ScratchBlob::recording(op, op.output_name(3).ok().filter(|_| is_training));
 
     let (mut sequence, mut finals) = (x, Vec::new());
     for layer in 0..layers {
@@ -37,14 +37,14 @@ pub fn forward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
 
     let hidden = joined(&finals, 0)?;
     let cell = if call.stack.cell.state_count() > 1 { joined(&finals, 1)? } else { hidden.full_like(0) };
-    let scratch = if is_training { Tape::label(op, &call) } else { nothing(op)? };
+    let scratch = if is_training { ScratchBlob::label(op, &call) } else { nothing(op)? };
     Ok(vec![sequence, hidden, cell, scratch, nothing(op)?])
 }
 
 pub fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     let (call, [x, h0, c0, weights]) = checked_inputs(op)?;
     let Stack { cell, hidden, layers, directions, dropout, .. } = call.stack;
-    let tape = Tape::replaying(op, &call, op.input_name(4)?, op.output_name(5).ok())?;
+    let tape = ScratchBlob::replaying(op, &call, op.input_name(4)?, op.output_name(5).ok())?;
     let like_output = op.graph().full(x.dtype(), &call.output_shape(), 0)?;
     expect::like("y", op.input(5)?, like_output)?;
     let mut gradient = expect::like("dy", op.input(6)?, like_output)?;
@@ -77,16 +77,16 @@ pub fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
 
     let dc0 = if cell.state_count() > 1 { joined(&d_initials, 1)? } else { c0.full_like(0) };
     let d_weights = Layout::join(&d_weights)?.reshape(&weights.shape())?;
-    Ok(vec![gradient, joined(&d_initials, 0)?, dc0, d_weights, nothing(op)?, Tape::label(op, &call)])
+    Ok(vec![gradient, joined(&d_initials, 0)?, dc0, d_weights, nothing(op)?, ScratchBlob::label(op, &call)])
 }
 
-fn checked_inputs<'g>(op: &Lowering<'g>) -> Result<(Call, [Value<'g>; 4])> {
+fn checked_inputs<'g>(op: &Lowering<'g>) -> Result<(StackCall, [Value<'g>; 4])> {
     let inputs = op.inputs()?;
     Ok((Stack::of(op)?.call(inputs.map(Value::ty).each_ref())?, inputs))
 }
 
 /// One pass's share of the states that the cell has.
-fn states_of<'g>(call: &Call, states: [Value<'g>; 2], pass: usize) -> Result<Vec<Value<'g>>> {
+fn states_of<'g>(call: &StackCall, states: [Value<'g>; 2], pass: usize) -> Result<Vec<Value<'g>>> {
     let used = &states[..call.stack.cell.state_count()];
     used.iter().map(|state| Ok(state.slice(0, pass..pass + 1)?.remove_axes(&[0])?)).collect()
 }

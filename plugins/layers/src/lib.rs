@@ -13,6 +13,5 @@ mod tape;
 mod weights;
 
 pub use cell::Cell;
-pub use parameters::Choice;
-pub use stack::{Call, Stack};
-pub use weights::{Block, Layout, Part};
+pub use stack::{Stack, StackCall};
+pub use weights::{Block, Choice, Layout, Part};

@@ -4,7 +4,7 @@ use ritornello_core::ir::{Array, Value};
 use ritornello_core::lowering::expect;
 use ritornello_core::{Arg, CheckedOp, Lowering, Result, Sample, Schema, bail, ensure, register};
 
-use crate::{Block, Cell, Layout, Part, Stack, stack};
+use crate::{Block, Cell, Choice, Layout, Part, Stack, stack};
 
 register!(schemas: [get(), set(), count()]);
 
@@ -61,16 +61,6 @@ fn with_choice(schema: Schema) -> Schema {
         .arg(Arg::text("param_type", gates))
         .validate(|op| Choice::of(op).map(drop))
         .derived_gradient()
-}
-
-/// One gate's matrix or bias.
-#[derive(Debug, Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Choice {
-    /// The layer, counting each direction as one.
-    pub pass: usize,
-    pub part: Part,
-    pub gate: usize,
 }
 
 impl Choice {

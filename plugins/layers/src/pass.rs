@@ -5,11 +5,11 @@ use ritornello_core::compiler::autodiff::vjp;
 use ritornello_core::compiler::loops::{Fused, Loop};
 use ritornello_core::ir::Value;
 
-use crate::tape::Tape;
-use crate::{Call, Layout};
+use crate::tape::ScratchBlob;
+use crate::{Layout, StackCall};
 
 pub struct Pass<'g> {
-    call: Call,
+    call: StackCall,
     /// Its place among the states and weights.
     index: usize,
     /// In the order of [`crate::Part`].
@@ -25,11 +25,11 @@ pub struct Flow<'g> {
 }
 
 impl<'g> Pass<'g> {
-    pub fn new(call: &Call, weights: Value<'g>, index: usize) -> Result<Self> {
+    pub fn new(call: &StackCall, weights: Value<'g>, index: usize) -> Result<Self> {
         Ok(Self { call: *call, index, weights: Layout::new(call)?.views(weights, index)? })
     }
 
-    pub fn forward(&self, input: Flow<'g>, tape: &Tape<'_, 'g>) -> Result<Flow<'g>> {
+    pub fn forward(&self, input: Flow<'g>, tape: &ScratchBlob<'_, 'g>) -> Result<Flow<'g>> {
         let (cell, [input_matrix, matrix, input_bias, bias]) = (self.call.stack.cell, self.weights);
         let projected = self.project([input.sequence, input_matrix, input_bias, bias])?;
 
@@ -50,7 +50,7 @@ impl<'g> Pass<'g> {
         &self,
         sequence: Value<'g>,
         arriving: Flow<'g>,
-        tape: &Tape<'_, 'g>,
+        tape: &ScratchBlob<'_, 'g>,
     ) -> Result<(Flow<'g>, [Value<'g>; 4])> {
         let (cell, [input_matrix, matrix, input_bias, bias]) = (self.call.stack.cell, self.weights);
         let sum_count = cell.sum_count();

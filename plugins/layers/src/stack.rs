@@ -25,7 +25,7 @@ pub struct Stack {
 /// A stack, applied to a sequence of `[steps, batch, width]`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[allow(missing_docs)]
-pub struct Call {
+pub struct StackCall {
     pub stack: Stack,
     pub steps: usize,
     pub batch: usize,
@@ -77,7 +77,7 @@ impl Stack {
     }
 
     /// Checks the shape of a sequence.
-    pub fn over(self, x: &TensorType) -> Result<Call> {
+    pub fn over(self, x: &TensorType) -> Result<StackCall> {
         let [steps, batch, width] = x.shape[..] else {
             bail!("expected the axes [steps, batch, width] for x, but got {x}");
         };
@@ -86,11 +86,11 @@ impl Stack {
             "expected a width of {} for x, since input_mode is skip, but got {x}",
             self.hidden
         );
-        Ok(Call { stack: self, steps, batch, width })
+        Ok(StackCall { stack: self, steps, batch, width })
     }
 
     /// Checks the first four inputs of `Recurrent` or its gradient.
-    pub fn call(self, [x, h0, c0, weights]: [&TensorType; 4]) -> Result<Call> {
+    pub fn call(self, [x, h0, c0, weights]: [&TensorType; 4]) -> Result<StackCall> {
         ensure!(x.dtype.is_float(), "expected floats for x, but got {x}");
         let call = self.over(x)?;
         Layout::new(&call)?.check(weights)?;
@@ -106,7 +106,7 @@ impl Stack {
     }
 }
 
-impl Call {
+impl StackCall {
     /// The shape of each initial and final state.
     pub fn state_shape(&self) -> [usize; 3] {
         [self.stack.passes(), self.batch, self.stack.hidden]
@@ -128,7 +128,7 @@ impl Call {
 }
 
 /// All that a forward call and its gradient must agree on.
-impl fmt::Display for Call {
+impl fmt::Display for StackCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { stack: Stack { cell, hidden, dropout, .. }, steps, batch, width } = *self;
         let input = if self.stack.skips_input { "skipped" } else { "linear" };

@@ -1,6 +1,6 @@
 //! What the forward call keeps for its gradient, as members of the scratch blob.
 //!
-//! The blob itself is the text of the [`Call`], in a type that keeps it on the host.
+//! The blob itself is the text of the [`StackCall`], in a type that keeps it on the host.
 
 use std::fmt::Display;
 
@@ -8,10 +8,10 @@ use ritornello_core::ir::{Array, DType, Value};
 use ritornello_core::net::member_name;
 use ritornello_core::{Error, Lowering, Result, ensure};
 
-use crate::Call;
+use crate::StackCall;
 
 /// The members of one scratch blob.
-pub struct Tape<'a, 'g> {
+pub struct ScratchBlob<'a, 'g> {
     op: &'a Lowering<'g>,
     /// The blob that members are loaded from.
     source: Option<&'a str>,
@@ -19,7 +19,7 @@ pub struct Tape<'a, 'g> {
     target: Option<&'a str>,
 }
 
-impl<'a, 'g> Tape<'a, 'g> {
+impl<'a, 'g> ScratchBlob<'a, 'g> {
     /// The tape of a forward call. Without a `target` it keeps nothing.
     pub fn recording(op: &'a Lowering<'g>, target: Option<&'a str>) -> Self {
         Self { op, source: None, target }
@@ -28,7 +28,7 @@ impl<'a, 'g> Tape<'a, 'g> {
     /// The tape that a forward call like `call` left in `source`. What is loaded is passed on to `target`.
     pub fn replaying(
         op: &'a Lowering<'g>,
-        call: &Call,
+        call: &StackCall,
         source: &'a str,
         target: Option<&'a str>,
     ) -> Result<Self> {
@@ -41,7 +41,7 @@ impl<'a, 'g> Tape<'a, 'g> {
     }
 
     /// The value of a scratch blob.
-    pub fn label(op: &Lowering<'g>, call: &Call) -> Value<'g> {
+    pub fn label(op: &Lowering<'g>, call: &StackCall) -> Value<'g> {
         let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | i64::from(byte));
         let words: Vec<i64> = call.to_string().as_bytes().chunks(8).map(word).collect();
         op.graph().literal(Array::vector(&words))

@@ -8,7 +8,7 @@ use std::ops::Range;
 use ritornello_core::ir::{TensorType, Value};
 use ritornello_core::{Result, ensure};
 
-use crate::{Call, Choice, Stack};
+use crate::{Stack, StackCall};
 
 /// The four kinds of weight that one layer has in one direction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +18,16 @@ pub enum Part {
     RecurrentMatrix,
     InputBias,
     RecurrentBias,
+}
+
+/// One gate's matrix or bias.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Choice {
+    /// The layer, counting each direction as one.
+    pub pass: usize,
+    pub part: Part,
+    pub gate: usize,
 }
 
 /// A row-major matrix within the flat weights. A bias has one column.
@@ -40,7 +50,7 @@ pub struct Layout {
 
 impl Layout {
     /// Fails if no memory could hold the weights. Once it has not, no position overflows.
-    pub fn new(&Call { stack, width, .. }: &Call) -> Result<Self> {
+    pub fn new(&StackCall { stack, width, .. }: &StackCall) -> Result<Self> {
         let first_columns = if stack.skips_input { 0 } else { width };
         let mut layout = Self { stack, first_columns, count: 0 };
         let columns = layout.matrix_columns_before(stack.passes());

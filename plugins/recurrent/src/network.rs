@@ -3,7 +3,7 @@
 use ritornello_core::{Arg, Schema, register};
 
 use crate::fused;
-use crate::layout::{Backward, Loop};
+use crate::layout::{Backward, LoopLayout};
 use crate::{derive, samples};
 
 register!(schemas: [forward(), backward()]);
@@ -19,7 +19,7 @@ fn forward() -> Schema {
         )
         .more_outputs("aliases", "The blobs of `alias_dst`.")
         .output("tape", "What the gradient needs from each step. It is not a tensor.")
-        .validate(|op| Loop::of(op).map(drop))
+        .validate(|op| LoopLayout::of(op).map(drop))
         .gradient(derive::gradient)
         .sample(samples::forward)
         .lower(fused::forward)

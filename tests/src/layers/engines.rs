@@ -62,9 +62,9 @@ fn assert_agree(stacks: &[Stack], reference: Device, device: Device) {
         let inputs = stack.inputs();
         let want = run(&stack.training(), &inputs, &RESULTS, Options::default().device(reference)).unwrap();
         // In a half type, a ReLU that lands on the other side of zero would change its gradients altogether.
-        let halves =
+        let half_types =
             [(Precision::F16, 3e-2), (Precision::BF16, 1e-1)].into_iter().filter(|_| stack.cell != "relu");
-        for (precision, tolerance) in [(Precision::F32, F32_TOLERANCE)].into_iter().chain(halves) {
+        for (precision, tolerance) in [(Precision::F32, F32_TOLERANCE)].into_iter().chain(half_types) {
             let options = Options::default().device(device).precision(precision);
             let errors = try_by_cudnn(stack.training(), &inputs, &RESULTS, options).map(|got| {
                 RESULTS.map(|name| (name, relative_error(&got.fetch(name).unwrap(), &want[name])))

@@ -77,7 +77,7 @@ fn every_input_weight_and_initial_state_gets_its_gradient() {
     let cell = Cell::new("c");
     let (x, gate, h) = (cell.input("x", 2), cell.input("gate", 1), cell.state("h", 3));
     let [a, b] = cell.concat([x, h.dropout(0.3)]).linear("mix", 6).layer_norm().split();
-    let decay = cell.weight("decay", 2, 0.0).linear("spread", 3).sigmoid();
+    let decay = cell.weight("decay", 2, 0.0).linear("projection", 3).sigmoid();
     let next = decay * h * gate + a.linear("twice", 3).tanh().linear("twice", 3).max(b);
     cell.next(h, next);
     cell.output("y", next.variational_dropout(0.3).linear("out", 2));

@@ -156,8 +156,8 @@ fn of_a_sequence_that_is_linked_twice_and_read_whole() {
     let step = [
         op("Mul", "now later", "pair"),
         op("Add", "pair h", "a"),
-        op("Mul", "a x", "spread"),
-        op("Split", "spread", "first second").with("axis", 0),
+        op("Mul", "a x", "broadcast"),
+        op("Split", "broadcast", "first second").with("axis", 0),
         op("Sub", "first second", "h_next"),
     ];
     let network = looped("x h0 z", "", &[("h", "h0")], step)

@@ -5,10 +5,10 @@ use std::ptr;
 use ritornello_core::proto::{Argument, text};
 use ritornello_core::{CheckedOp, Error, Result, Schema};
 
-use super::{Call, attempt};
+use super::{PluginCall, attempt};
 use crate::{convert, declaration, sys};
 
-impl<'a> Call<'a, '_> {
+impl<'a> PluginCall<'a, '_> {
     fn op(&self) -> Result<&'a CheckedOp> {
         self.op.ok_or_else(|| Error::invalid("there is no operator while a plugin loads"))
     }
@@ -21,7 +21,7 @@ impl<'a> Call<'a, '_> {
 unsafe fn read<T>(
     rito: *mut sys::Rito,
     name: sys::Text,
-    field: impl FnOnce(&mut Call<'_, '_>, &Argument) -> Option<T>,
+    field: impl FnOnce(&mut PluginCall<'_, '_>, &Argument) -> Option<T>,
 ) -> Option<T> {
     // SAFETY: as the caller promises.
     let found = unsafe {
@@ -35,14 +35,15 @@ fn nth<'a, T>(single: &'a Option<T>, list: &'a [T], index: i64) -> Option<&'a T>
 }
 
 pub(super) unsafe extern "C" fn definition(rito: *mut sys::Rito) -> sys::Text {
-    let print =
-        |call: &mut Call<'_, '_>| call.lend_text(text::print(call.op()?.def()).map_err(Error::invalid)?);
+    let print = |call: &mut PluginCall<'_, '_>| {
+        call.lend_text(text::print(call.op()?.def()).map_err(Error::invalid)?)
+    };
     // SAFETY: see the parent module.
     unsafe { attempt(rito, print) }.unwrap_or(ptr::null())
 }
 
 pub(super) unsafe extern "C" fn schema(rito: *mut sys::Rito) -> sys::Text {
-    let print = |call: &mut Call<'_, '_>| {
+    let print = |call: &mut PluginCall<'_, '_>| {
         let mut schema = Schema::clone(call.op()?.schema());
         schema.samples.clear();
         call.lend_text(declaration::print(&schema)?)

@@ -4,7 +4,7 @@ use std::ptr;
 
 use ritornello_core::{CheckedOp, Context, KernelDef, Operator, Result, Schema, bail};
 
-use super::{Call, Stage, call, get, misplaced, serve};
+use super::{PluginCall, Stage, call, get, misplaced, serve};
 use crate::{convert, declaration, sys};
 
 /// What one library defines.
@@ -68,7 +68,7 @@ impl Callback {
     }
 }
 
-impl Call<'_, '_> {
+impl PluginCall<'_, '_> {
     fn definitions(&mut self) -> Result<&mut Definitions> {
         match &mut self.stage {
             Stage::Load(definitions) => Ok(definitions),

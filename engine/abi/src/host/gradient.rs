@@ -6,10 +6,10 @@ use ritornello_core::gradient::GradientMaker;
 use ritornello_core::proto::{OperatorDef, text};
 use ritornello_core::{Error, Result, bail};
 
-use super::{Call, Stage, attempt, misplaced, serve};
+use super::{PluginCall, Stage, attempt, misplaced, serve};
 use crate::{convert, sys};
 
-impl<'g> Call<'_, 'g> {
+impl<'g> PluginCall<'_, 'g> {
     fn maker(&mut self) -> Result<&mut GradientMaker<'g>> {
         match &mut self.stage {
             Stage::Gradient(maker) => Ok(maker),
@@ -37,7 +37,7 @@ pub(super) unsafe extern "C" fn has_gradient(rito: *mut sys::Rito, output: i32) 
 }
 
 pub(super) unsafe extern "C" fn blob(rito: *mut sys::Rito, role: i32, index: i32) -> sys::Text {
-    let name = |call: &mut Call<'_, '_>| {
+    let name = |call: &mut PluginCall<'_, '_>| {
         let (maker, index) = (call.maker()?, convert::size(index)?);
         let name = match role {
             sys::INPUT => maker.input(index),

@@ -3,10 +3,10 @@
 use ritornello_core::ir::Value;
 use ritornello_core::{Lowering, Result};
 
-use super::{Call, Stage, attempt, get, misplaced, put, serve};
+use super::{PluginCall, Stage, attempt, get, misplaced, put, serve};
 use crate::{convert, primitive, sys};
 
-impl<'a, 'g> Call<'a, 'g> {
+impl<'a, 'g> PluginCall<'a, 'g> {
     fn lowering(&self) -> Result<&'a Lowering<'g>> {
         match self.stage {
             Stage::Lower { op, .. } => Ok(op),
@@ -27,7 +27,7 @@ impl<'a, 'g> Call<'a, 'g> {
 /// As for [`attempt`].
 unsafe fn build(
     rito: *mut sys::Rito,
-    work: impl for<'g> FnOnce(&Call<'_, 'g>) -> Result<Value<'g>>,
+    work: impl for<'g> FnOnce(&PluginCall<'_, 'g>) -> Result<Value<'g>>,
 ) -> sys::Value {
     // SAFETY: as the caller promises.
     unsafe { attempt(rito, |call| Ok(work(call)?.id() as sys::Value)) }.unwrap_or(-1)

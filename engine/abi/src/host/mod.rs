@@ -1,7 +1,7 @@
 //! The engine's side: the `Rito` that a plugin's callbacks are handed.
 //!
 //! Each member is an `extern "C"` function, safe to call as the header describes. Its `rito` is the table at
-//! the start of a [`Call`], and its pointers are null or valid. The `SAFETY` comments here rest on that.
+//! the start of a [`PluginCall`], and its pointers are null or valid. The `SAFETY` comments here rest on that.
 
 mod arguments;
 mod define;
@@ -25,7 +25,7 @@ use crate::{convert, sys};
 
 /// One call into a plugin.
 #[repr(C)]
-struct Call<'a, 'g> {
+struct PluginCall<'a, 'g> {
     /// First, so that a pointer to the table is a pointer to the call.
     table: sys::Rito,
     op: Option<&'a CheckedOp>,
@@ -64,7 +64,7 @@ fn call<'a>(
         _ => 0,
     };
     let table = table(op, stream);
-    let mut call = Call { table, op, stage, failure: None, texts: Vec::new(), tensors: Vec::new() };
+    let mut call = PluginCall { table, op, stage, failure: None, texts: Vec::new(), tensors: Vec::new() };
     match (callback((&raw mut call).cast()), call.failure) {
         (sys::OK, _) => Ok(()),
         (status, Some(failure)) => Err(convert::error(status, failure)),
@@ -118,7 +118,7 @@ fn table(op: Option<&CheckedOp>, stream: usize) -> sys::Rito {
     }
 }
 
-impl<'a, 'g> Call<'a, 'g> {
+impl<'a, 'g> PluginCall<'a, 'g> {
     fn context(&mut self) -> Result<&mut dyn Context> {
         match &mut self.stage {
             Stage::Run(context) => Ok(*context),
@@ -146,10 +146,10 @@ fn misplaced<T>(callback: &str) -> Result<T> {
 /// `rito` is the table of a call in progress.
 unsafe fn attempt<T>(
     rito: *mut sys::Rito,
-    work: impl FnOnce(&mut Call<'_, '_>) -> Result<T>,
+    work: impl FnOnce(&mut PluginCall<'_, '_>) -> Result<T>,
 ) -> std::result::Result<T, sys::Status> {
     // SAFETY: the pointer was made from the whole call, which waits for the plugin meanwhile.
-    let call = unsafe { &mut *rito.cast::<Call<'_, '_>>() };
+    let call = unsafe { &mut *rito.cast::<PluginCall<'_, '_>>() };
     convert::catching(|| work(call)).map_err(|error| convert::status(call.failure.insert(error)))
 }
 
@@ -157,7 +157,10 @@ unsafe fn attempt<T>(
 ///
 /// # Safety
 /// As for [`attempt`].
-unsafe fn serve(rito: *mut sys::Rito, work: impl FnOnce(&mut Call<'_, '_>) -> Result<()>) -> sys::Status {
+unsafe fn serve(
+    rito: *mut sys::Rito,
+    work: impl FnOnce(&mut PluginCall<'_, '_>) -> Result<()>,
+) -> sys::Status {
     // SAFETY: as the caller promises.
     unsafe { attempt(rito, work) }.err().unwrap_or(sys::OK)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ritornello_core::ir::{Array, TensorType};
 use ritornello_core::{Error, Output, Result};
 
-use super::{Call, Stage, get, put, serve};
+use super::{PluginCall, Stage, get, put, serve};
 use crate::{convert, sys};
 
 /// A `RitoOwner`: what the pointers of one `RitoTensor` lead into.
@@ -15,7 +15,7 @@ pub(super) struct Lent {
     _memory: Box<dyn Send + Sync>,
 }
 
-impl Call<'_, '_> {
+impl PluginCall<'_, '_> {
     fn lend(&mut self, ty: &TensorType, address: usize, memory: impl Send + Sync + 'static) -> sys::Tensor {
         let lent = Lent { shape: convert::integers(&ty.shape), _memory: Box::new(memory) };
         let lent = self.tensors.push_mut(Arc::new(lent));

@@ -5,13 +5,13 @@ mod place;
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ritornello_ir::kernel::{Fault, Features, Kernel};
 
 pub use memory::{Address, Allocator, Memory};
 pub use place::{DeviceKind, Place};
 
-pub use crate::tensor::fresh_stamp;
 use crate::{Error, Result};
 
 /// A device with one ordered queue of work. Calls may return before their work is done.
@@ -98,6 +98,12 @@ pub trait Executable: Send {
 
     /// How each kernel runs, in order.
     fn describe(&self) -> Vec<KernelReport>;
+}
+
+/// A number that no other write has had.
+pub fn fresh_stamp() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// The memory behind one buffer of a program, for one launch.

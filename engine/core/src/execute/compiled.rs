@@ -7,8 +7,7 @@ use ritornello_ir::kernel::{Buffer, Program};
 use ritornello_ir::{Graph, Value};
 
 use super::{KernelSummary, Runtime};
-use crate::device::{Address, Binding, Device, Executable, Memory, Place};
-use crate::tensor::fresh_stamp;
+use crate::device::{Address, Binding, Device, Executable, Memory, Place, fresh_stamp};
 use crate::{Error, Result, Tensor};
 
 /// A graph that is ready to launch.

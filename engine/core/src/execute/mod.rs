@@ -1,7 +1,7 @@
 //! Running checked nets.
 
 mod compiled;
-mod forecast;
+mod estimate;
 mod guard;
 mod invocation;
 mod report;
@@ -12,10 +12,9 @@ mod segment;
 mod trace;
 
 pub use compiled::Compiled;
-pub(crate) use forecast::forecast;
-pub use forecast::{Forecast, Needs};
+pub use estimate::MemoryEstimate;
+pub(crate) use estimate::estimate_memory;
 pub use report::{KernelSummary, LoopReport, OperatorReport, Report};
-pub(crate) use runner::Outline;
 pub use runner::Runner;
 pub use runtime::Runtime;
 pub use scope::{Routine, Scope};

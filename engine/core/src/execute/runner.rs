@@ -5,38 +5,11 @@ use std::sync::Arc;
 use super::Runtime;
 use super::invocation::Invocation;
 use super::segment::Segment;
-use crate::net::{Keep, Liveness, Method};
+use crate::net::{Keep, Method, Outline};
 use crate::{CheckedNet, CheckedOp, Error, ErrorKind, Fuse, Operator, Result, Tensor, Workspace};
 
 /// How many sets of input types stay compiled at each operator.
 const VARIANTS: usize = 16;
-
-/// What can be decided about running a net without seeing its inputs.
-pub(crate) struct Outline {
-    pub net: Arc<CheckedNet>,
-    pub liveness: Liveness,
-    pub(super) methods: Vec<Vec<Method>>,
-    /// For each operator, the end of the longest segment that could start there.
-    reach: Vec<usize>,
-}
-
-impl Outline {
-    pub fn new(net: Arc<CheckedNet>, keep: &Keep) -> Self {
-        let ops = net.ops();
-        let methods: Vec<Vec<Method>> = ops.iter().map(|op| op.methods()).collect();
-        // Where blobs are views of each other, a write that nothing reads by its name may be read by another.
-        let has_links = ops.iter().any(|op| op.schema().links);
-        let keep = if has_links { &Keep::All } else { keep };
-        let alone = has_links || ops.iter().any(|op| op.options().fuse == Fuse::Off);
-        let mut reach: Vec<usize> = (1..=ops.len()).collect();
-        for next in (1..ops.len()).rev().filter(|_| !alone) {
-            if matches!(methods[next][0], Method::Lowering) && ops[next].place() == ops[next - 1].place() {
-                reach[next - 1] = reach[next];
-            }
-        }
-        Self { liveness: Liveness::new(&net, keep), net, methods, reach }
-    }
-}
 
 /// A net's kernels and compiled segments, which last from run to run.
 pub struct Runner {

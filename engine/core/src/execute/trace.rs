@@ -5,10 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ritornello_ir::graph::{NodeId, Op};
-use ritornello_ir::{Array, Graph};
+use ritornello_ir::{Array, Graph, TensorType};
 
 use super::Runtime;
-use super::forecast::Foreseen;
 use super::guard::Guard;
 use crate::lowering::{Blobs, Source};
 use crate::{Blob, CheckedOp, Error, ErrorKind, Result, Tensor, Workspace};
@@ -18,6 +17,23 @@ pub(super) const SIZE_LIKE: usize = 64;
 
 /// The evaluator keeps every element of every value that it passes through, outside the memory limit.
 const MAX_EVALUATED: usize = 1 << 24;
+
+/// Stands in a workspace for a tensor that has yet to be computed.
+pub(super) struct Placeholder(TensorType);
+
+impl Placeholder {
+    /// The type of a tensor, or of a placeholder.
+    pub fn type_of(blob: &Blob) -> Option<&TensorType> {
+        match blob {
+            Blob::Opaque(value) => value.downcast_ref().map(|Self(ty)| ty),
+            _ => blob.tensor().map(Tensor::ty),
+        }
+    }
+
+    pub fn blob(ty: TensorType) -> Blob {
+        Blob::Opaque(Arc::new(Self(ty)))
+    }
+}
 
 /// Builds one graph, and records what it assumed.
 pub(super) struct Tracer<'a> {
@@ -101,7 +117,7 @@ impl Source for Tracer<'_> {
             guards.len() - 1
         });
         let Some(blob) = blob else { return Ok(None) };
-        let ty = Foreseen::type_of(blob).ok_or_else(|| not_a_tensor(name))?;
+        let ty = Placeholder::type_of(blob).ok_or_else(|| not_a_tensor(name))?;
         let input = Op::Input { index, constant: blob.tensor().is_some_and(Tensor::is_constant) };
         Ok(Some(self.graph.add(input, &[], ty.clone()).id()))
     }

@@ -1,9 +1,8 @@
 //! The gradients that a backward pass starts from.
 
+use crate::schema::ZEROS;
 use crate::{Sample, Schema, register};
 
-/// Fills the gradient of an output that nothing depends on.
-pub const ZEROS: &str = "ZerosLike";
 /// Fills the gradient of a loss.
 pub const ONES: &str = "OnesLike";
 

@@ -6,7 +6,6 @@
 mod builder;
 mod derived;
 mod fills;
-mod maker;
 mod named;
 mod versions;
 
@@ -17,10 +16,10 @@ use ritornello_schemas::{NetDef, OperatorDef};
 
 pub use builder::{Differentiated, Seed, differentiate};
 pub use derived::make as derive_from_lowering;
-pub use maker::{Gradient, GradientMaker};
 pub use named::Forward;
 
 use crate::net::Settings;
+pub use crate::schema::{Gradient, GradientMaker};
 use crate::{CheckedNet, Result, ensure, suggestion};
 
 /// The usual name of a blob's gradient.

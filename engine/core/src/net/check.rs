@@ -9,7 +9,7 @@ use super::arguments::utf8;
 use super::{CheckedNet, CheckedOp, Settings};
 use crate::device::Place;
 use crate::schema::{ArgKind, Port};
-use crate::{Error, Result, Schema, bail, ensure, random};
+use crate::{Error, Result, Schema, bail, ensure};
 
 /// What operators inherit from the nets and operators around them.
 #[derive(Clone)]
@@ -59,7 +59,7 @@ impl Surroundings {
             // Unlike its index, this survives adding other operators, so random numbers do too.
             let description = format!("{} {}", schema.name, def.output.join(" "));
             let repeat = seen.entry(description.clone()).and_modify(|count| *count += 1).or_default();
-            let identity = random::identity(self.identity, &format!("{description} {repeat}"));
+            let identity = identity(self.identity, &format!("{description} {repeat}"));
             let op = Self { identity, ..around.clone() }.check_op(def, schema, &label, readers, unknown);
             ops.push(op.map(Arc::new).map_err(|error| {
                 if error.to_string().starts_with(&label) { error } else { error.within(&label) }
@@ -167,4 +167,11 @@ fn readers(net: &NetDef) -> Vec<Vec<Vec<String>>> {
     }
     readers.reverse();
     readers
+}
+
+/// Tells operators apart by a description that stays the same from release to release (FNV-1a).
+fn identity(outer: i64, description: &str) -> i64 {
+    let start = outer as u64 ^ 0xCBF2_9CE4_8422_2325;
+    description.bytes().fold(start, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01B3))
+        as i64
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod check;
 mod liveness;
 mod op;
+mod outline;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use ritornello_schemas::{DeviceOption, NetDef};
 pub use liveness::{Keep, member_name};
 pub(crate) use liveness::{Liveness, MEMBER};
 pub use op::{CheckedOp, Method};
+pub(crate) use outline::Outline;
 
 use crate::{Options, Registry, Result};
 

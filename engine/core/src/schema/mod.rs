@@ -1,6 +1,7 @@
 //! The one declaration of an operator, from which validation, documentation and conformance checks come.
 
 mod argument;
+mod gradient;
 mod sample;
 
 use std::ops::RangeInclusive;
@@ -9,9 +10,10 @@ use std::sync::Arc;
 use ritornello_ir::{TensorType, Value};
 
 pub use argument::{Arg, ArgKind, Presence};
+pub(crate) use gradient::ZEROS;
+pub use gradient::{Gradient, GradientMaker};
 pub use sample::Sample;
 
-use crate::gradient::{Gradient, GradientMaker};
 use crate::{CheckedOp, Lowering, Result};
 
 /// Expresses an operator in primitives. It returns the outputs in order: any beyond those that the net names

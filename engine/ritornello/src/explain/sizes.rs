@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ritornello_core::execute::{Forecast, Needs};
+use ritornello_core::execute::MemoryEstimate;
 use serde::Serialize;
 
 /// What one operator will need, from [`Session::sizes`](crate::Session::sizes).
@@ -32,8 +32,8 @@ pub struct Bytes {
 }
 
 impl Sizes {
-    pub(crate) fn new(Forecast { operator, engine, needs }: Forecast) -> Self {
-        let bytes = needs.map(|needs: Needs| Bytes {
+    pub(crate) fn new(MemoryEstimate { operator, engine, needs }: MemoryEstimate) -> Self {
+        let bytes = needs.map(|needs| Bytes {
             workspace: needs.workspace_bytes,
             tape: needs.tape_bytes,
             mask: needs.mask_bytes,

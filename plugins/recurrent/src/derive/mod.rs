@@ -12,13 +12,13 @@ use ritornello_core::Result;
 use ritornello_core::gradient::{GradientMaker, gradient_name};
 use ritornello_core::proto::OperatorDef;
 
-use crate::layout::{Loop, OutputGradient};
+use crate::layout::{LoopLayout, OutputGradient};
 use step::{BackwardStep, Buffer};
 
 /// Gives the forward operator a backward step net, and emits the gradient operator.
 pub fn gradient(maker: &mut GradientMaker<'_>) -> Result<()> {
     let op = maker.op();
-    let layout = Loop::of(op)?;
+    let layout = LoopLayout::of(op)?;
     let reached = (0..layout.aliases.len()).filter(|&alias| maker.has_output_gradient(alias));
     let arriving: Vec<OutputGradient> =
         reached.map(|alias| OutputGradient::of(&layout, alias)).collect::<Result<_>>()?;
@@ -63,7 +63,7 @@ fn name_results(maker: &GradientMaker<'_>, targets: &[usize]) -> Result<(Vec<Str
 /// Sets the arguments of the backward loop, for an operator that has the forward inputs under these names.
 fn arguments(
     def: OperatorDef,
-    layout: &Loop,
+    layout: &LoopLayout,
     step: &BackwardStep,
     arriving: &[OutputGradient],
     inputs: &[String],

@@ -2,7 +2,7 @@
 
 use ritornello_core::{Result, bail, ensure};
 
-use crate::layout::{Link, Loop};
+use crate::layout::{Link, LoopLayout};
 
 /// What a link stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub enum Role {
 }
 
 /// The role of each link. Fails unless steps affect each other only by the next value of a state.
-pub fn of_links(layout: &Loop) -> Result<Vec<Role>> {
+pub fn of_links(layout: &LoopLayout) -> Result<Vec<Role>> {
     let is_linked =
         |name: &str| name == layout.timestep || layout.links.iter().any(|link| link.internal == name);
     for name in layout.step_net.free_inputs() {
@@ -30,7 +30,7 @@ pub fn of_links(layout: &Loop) -> Result<Vec<Role>> {
     layout.links.iter().map(|link| role(layout, link)).collect()
 }
 
-fn role(layout: &Loop, link: &Link) -> Result<Role> {
+fn role(layout: &LoopLayout, link: &Link) -> Result<Role> {
     let Link { internal, external, offset, window } = link;
     ensure!(*window == 1, "a gradient needs windows of 1, but the link {internal:?} has {window}");
     let is_written = writes(layout, internal);
@@ -55,6 +55,6 @@ fn role(layout: &Loop, link: &Link) -> Result<Role> {
 }
 
 /// Whether the step net writes a blob.
-pub fn writes(layout: &Loop, name: &str) -> bool {
+pub fn writes(layout: &LoopLayout, name: &str) -> bool {
     layout.step_net.ops().iter().any(|op| op.def().output.iter().any(|output| output == name))
 }

@@ -7,7 +7,7 @@ use ritornello_core::proto::{NetDef, OperatorDef};
 use ritornello_core::{CheckedOp, Names, Result, bail};
 
 use super::roles::{self, Role};
-use crate::layout::{Loop, OutputGradient};
+use crate::layout::{LoopLayout, OutputGradient};
 
 /// A step net and its gradient.
 pub struct BackwardStep {
@@ -40,7 +40,7 @@ pub enum Buffer {
 }
 
 struct Deriver<'a> {
-    layout: &'a Loop,
+    layout: &'a LoopLayout,
     roles: Vec<Role>,
     names: Names,
     step: BackwardStep,
@@ -48,7 +48,7 @@ struct Deriver<'a> {
 
 impl BackwardStep {
     /// The backward step of a loop whose outputs get these gradients.
-    pub fn derive(op: &CheckedOp, layout: &Loop, arriving: &[OutputGradient]) -> Result<Self> {
+    pub fn derive(op: &CheckedOp, layout: &LoopLayout, arriving: &[OutputGradient]) -> Result<Self> {
         let device_option = layout.step_net.device_option();
         let net = |name: &str| NetDef { device_option: device_option.cloned(), ..NetDef::new(name, []) };
         let forward_links = layout.links.iter().map(|link| link.internal.clone()).collect();
@@ -190,7 +190,7 @@ impl Deriver<'_> {
 }
 
 /// The names of a forward loop, and those that the format gives to its gradient buffers.
-fn names_in(layout: &Loop) -> Names {
+fn names_in(layout: &LoopLayout) -> Names {
     let buffers = layout.states.iter().map(|state| &state.buffer).chain(&layout.inputs[..1]);
     let linked = layout.links.iter().flat_map(|link| [&link.internal, &link.external]);
     let mut names = Names::default();

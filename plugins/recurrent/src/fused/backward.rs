@@ -3,14 +3,14 @@
 use ritornello_core::ir::Value;
 use ritornello_core::{Error, Lowering, Result, ensure};
 
-use super::step::Step;
-use super::tape::{Saved, Tape};
+use super::step::StepBuilder;
+use super::tape::{FusedTape, Saved};
 use crate::layout::{Backward, Reach, Target};
 
 /// Lowers the backward step net to one loop in reverse time, followed by the sums over time.
 pub fn lower<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     let layout = Backward::of_gradient(op)?;
-    let tape = Tape::read(op, &layout)?;
+    let tape = FusedTape::read(op, &layout)?;
     let arriving =
         (0..layout.output_gradients.len()).map(|index| op.input(index)).collect::<Result<Vec<_>>>()?;
     for (index, (output, gradient)) in layout.output_gradients.iter().zip(&arriving).enumerate() {
@@ -34,13 +34,13 @@ pub struct Gradients<'g> {
 pub fn gradients<'g>(
     op: &Lowering<'g>,
     layout: &Backward,
-    tape: &Tape<'g>,
+    tape: &FusedTape<'g>,
     arriving: &[Value<'g>],
 ) -> Result<Gradients<'g>> {
     let forward = &layout.forward;
     let input = |index: usize| op.blobs().read(&forward.inputs[index]);
     let extent = forward.extent(&input(0)?.ty())?;
-    let mut step = Step::new(op.blobs(), &forward.timestep, extent, true)?;
+    let mut step = StepBuilder::new(op.blobs(), &forward.timestep, extent, true)?;
     for (name, saved) in &tape.blobs {
         step.blobs.set(
             name,
@@ -65,7 +65,7 @@ pub fn gradients<'g>(
     for (name, &state) in layout.state_gradients.iter().zip(&carried) {
         step.looped.carry(state, step.rows.get(name, 0))?;
     }
-    let Step { looped, blobs, rows, .. } = step;
+    let StepBuilder { looped, blobs, rows, .. } = step;
     let fused = looped.compile()?;
 
     let gradient = |target: &Target| match *target {
@@ -97,7 +97,7 @@ pub fn gradients<'g>(
 
 /// Defines the two rows of a state's gradient, and returns the variable that carries it back in time.
 fn begin_state<'g>(
-    step: &mut Step<'g>,
+    step: &mut StepBuilder<'g>,
     layout: &Backward,
     state: usize,
     buffer: Value<'g>,
@@ -120,7 +120,7 @@ fn begin_state<'g>(
 }
 
 /// What the external of a link holds before the loop.
-fn external<'g>(op: &Lowering<'g>, layout: &Backward, tape: &Tape<'g>, name: &str) -> Result<Value<'g>> {
+fn external<'g>(op: &Lowering<'g>, layout: &Backward, tape: &FusedTape<'g>, name: &str) -> Result<Value<'g>> {
     let filled = layout.targets.iter().find_map(|target| match target {
         Target::Rows { input, buffer } if buffer == name => Some(&layout.forward.inputs[*input]),
         _ => None,

@@ -6,19 +6,19 @@ use ritornello_core::compiler::loops::Fused;
 use ritornello_core::ir::{DType, Value};
 use ritornello_core::{Error, Lowering, Result};
 
-use super::step::{MAX_ROWS, Rows, Step};
-use super::tape::Tape;
-use crate::layout::{Backward, Extent, Loop};
+use super::step::{MAX_ROWS, Rows, StepBuilder};
+use super::tape::FusedTape;
+use crate::layout::{Backward, Extent, LoopLayout};
 
 /// Lowers the step net to one loop, and writes the tape if there is a backward step net.
 pub fn lower<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
-    let layout = Loop::of(op)?;
+    let layout = LoopLayout::of(op)?;
     let mut readers = op.output_readers(layout.aliases.len()).iter();
     if let Some(reader) = readers.find(|&reader| reader != "RecurrentNetworkGradient") {
         return Err(Error::declined(format_args!("its tape is read by {reader}")));
     }
     let extent = layout.extent(&op.input(0)?.ty())?;
-    let mut step = Step::new(op.blobs(), &layout.timestep, extent, false)?;
+    let mut step = StepBuilder::new(op.blobs(), &layout.timestep, extent, false)?;
     let states = (0..layout.states.len())
         .map(|index| State::begin(op, &layout, index, extent, &mut step))
         .collect::<Result<Vec<_>>>()?;
@@ -31,7 +31,7 @@ pub fn lower<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     }
     step.run(&layout.step_net)?;
     states.iter().try_for_each(|state| state.carry(&mut step))?;
-    let Step { looped, blobs, rows, .. } = step;
+    let StepBuilder { looped, blobs, rows, .. } = step;
     let fused = looped.compile()?;
 
     let mut buffers = BTreeMap::new();
@@ -61,9 +61,9 @@ pub fn lower<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
 
     // A fault in the backward step net is for the gradient to report, if it ever runs.
     let tape = Backward::of_forward(op).and_then(|backward| {
-        let Some(backward) = backward else { return Ok(Tape::default()) };
+        let Some(backward) = backward else { return Ok(FusedTape::default()) };
         let buffers = states.iter().map(|state| buffers[state.buffer]).collect();
-        Tape::record(op, &backward, &fused, &blobs, buffers, &outputs)
+        FusedTape::record(op, &backward, &fused, &blobs, buffers, &outputs)
     });
     tape.map_err(Error::declined)?.write(op, &layout.tape)?;
     outputs.push(op.graph().full(DType::U8, &[0], 0)?);
@@ -81,10 +81,10 @@ struct State<'a, 'g> {
 impl<'a, 'g> State<'a, 'g> {
     fn begin(
         op: &Lowering<'g>,
-        layout: &'a Loop,
+        layout: &'a LoopLayout,
         index: usize,
         extent: Extent,
-        step: &mut Step<'g>,
+        step: &mut StepBuilder<'g>,
     ) -> Result<Self> {
         let (buffer, given) = (&*layout.states[index].buffer, op.input(layout.states[index].initial)?);
         let mut shape = layout.initial_rows(index, &given.ty(), extent)?.shape;
@@ -110,7 +110,7 @@ impl<'a, 'g> State<'a, 'g> {
         Ok(self.initial.graph().full(self.initial.dtype(), &shape, 0)?)
     }
 
-    fn carry(&self, step: &mut Step<'g>) -> Result<()> {
+    fn carry(&self, step: &mut StepBuilder<'g>) -> Result<()> {
         for (offset, &row) in self.carried.iter().enumerate() {
             step.looped.carry(row, step.rows.get(self.buffer, offset + 1))?;
         }

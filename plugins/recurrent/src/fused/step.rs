@@ -15,7 +15,7 @@ use crate::layout::{Extent, Link};
 pub const MAX_ROWS: usize = 64;
 
 /// The body of a loop, while its step net is lowered.
-pub struct Step<'g> {
+pub struct StepBuilder<'g> {
     pub looped: Loop<'g>,
     /// The step's own blobs, inside those of the net.
     pub blobs: Blobs<'g>,
@@ -37,7 +37,7 @@ struct Row<'g> {
     is_slice: bool,
 }
 
-impl<'g> Step<'g> {
+impl<'g> StepBuilder<'g> {
     pub fn new(outer: &Blobs<'g>, timestep: &str, extent: Extent, reverse: bool) -> Result<Self> {
         let mut looped = Loop::new(outer.graph(), extent.steps, extent.batch, reverse);
         let step = looped.step()?;

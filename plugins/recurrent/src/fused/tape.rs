@@ -15,7 +15,7 @@ use super::backward::{self, Gradients};
 use crate::layout::Backward;
 
 #[derive(Default)]
-pub struct Tape<'g> {
+pub struct FusedTape<'g> {
     /// One for each state.
     pub buffers: Vec<Value<'g>>,
     /// The blobs of the forward step that the backward step net names, but for the linked ones.
@@ -33,7 +33,7 @@ pub enum Saved<'g> {
     Unread(Value<'g>),
 }
 
-impl<'g> Tape<'g> {
+impl<'g> FusedTape<'g> {
     /// The tape of a forward loop. Fails unless the backward loop can be fused too.
     pub fn record(
         op: &Lowering<'g>,

@@ -8,7 +8,7 @@ use ritornello_core::{Blob, CheckedOp, Context, Operator, Result, Tensor, ensure
 
 use super::accumulate::RowAdder;
 use super::step::Stepper;
-use super::{Tape, on_every_device, tensor};
+use super::{InterpretedTape, on_every_device, tensor};
 use crate::layout::{Backward, Extent, Reach, Target};
 
 register!(kernels: on_every_device("RecurrentNetworkGradient", Gradient::new));
@@ -55,7 +55,7 @@ impl Gradient {
     }
 
     /// Checks that the tape was recorded from inputs of these types.
-    fn check_tape(&self, tape: &Tape, inputs: &[Tensor], extent: Extent) -> Result<()> {
+    fn check_tape(&self, tape: &InterpretedTape, inputs: &[Tensor], extent: Extent) -> Result<()> {
         let forward = &self.layout.forward;
         let buffer = |index: usize| {
             let buffer = forward.buffer_type(index, inputs[forward.states[index].initial].ty(), extent)?;
@@ -77,7 +77,7 @@ impl Gradient {
     }
 
     /// Zeroes every gradient, and checks those that arrive.
-    fn start(&mut self, scope: &Scope<'_>, tape: &Tape, inputs: &[Tensor]) -> Result<Pass> {
+    fn start(&mut self, scope: &Scope<'_>, tape: &InterpretedTape, inputs: &[Tensor]) -> Result<Pass> {
         let Backward { forward, output_gradients, targets, .. } = &self.layout;
         let mut pass = Pass { arriving: Vec::new(), states: Vec::new(), totals: Vec::new() };
         for ((state, buffer), zeroer) in forward.states.iter().zip(&tape.buffers).zip(&mut self.zeroers) {
@@ -120,7 +120,7 @@ impl Gradient {
     fn run_steps(
         &mut self,
         scope: &mut Scope<'_>,
-        tape: &Tape,
+        tape: &InterpretedTape,
         pass: &mut Pass,
         extent: Extent,
     ) -> Result<()> {
@@ -175,7 +175,7 @@ impl Gradient {
 
 impl Operator for Gradient {
     fn run(&mut self, context: &mut dyn Context) -> Result<()> {
-        let tape = Tape::read(context, &self.op, self.op.input_count() - 1)?;
+        let tape = InterpretedTape::read(context, &self.op, self.op.input_count() - 1)?;
         let mut scope = context.scope()?;
         let forward = &self.layout.forward;
         let inputs: Vec<Tensor> =

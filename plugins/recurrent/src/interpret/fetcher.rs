@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ritornello_core::ir::Array;
 use ritornello_core::{Arg, CheckedOp, Context, Error, Operator, Result, Schema, random, register};
 
-use super::{Tape, on_every_device};
+use super::{InterpretedTape, on_every_device};
 use crate::samples;
 
 const NAME: &str = "RecurrentNetworkBlobFetcher";
@@ -28,7 +28,7 @@ fn schema() -> Schema {
 fn kernel(op: &Arc<CheckedOp>) -> Result<impl Operator + use<>> {
     let op = op.clone();
     Ok(move |context: &mut dyn Context| {
-        let (tape, prefix) = (Tape::read(context, &op, 0)?, op.text("prefix")?);
+        let (tape, prefix) = (InterpretedTape::read(context, &op, 0)?, op.text("prefix")?);
         let scope = context.scope()?;
         let mut names = String::new();
         for (step, frame) in tape.steps.iter().enumerate() {

@@ -8,13 +8,13 @@ use ritornello_core::ir::Value;
 use ritornello_core::{Blob, CheckedOp, Context, Frame, Operator, Result, Tensor, register};
 
 use super::step::Stepper;
-use super::{Tape, on_every_device, tensor};
-use crate::layout::{Extent, Link, Loop};
+use super::{InterpretedTape, on_every_device, tensor};
+use crate::layout::{Extent, Link, LoopLayout};
 
 register!(kernels: on_every_device("RecurrentNetwork", Forward::new));
 
 struct Forward {
-    layout: Loop,
+    layout: LoopLayout,
     stepper: Stepper,
     /// For each state, what makes its buffer.
     starters: Vec<Routine>,
@@ -27,7 +27,7 @@ struct Forward {
 
 impl Forward {
     fn new(op: &Arc<CheckedOp>) -> Result<Self> {
-        let layout = Loop::of(op)?;
+        let layout = LoopLayout::of(op)?;
         let may_write = |link: &&Link| {
             let is_view = |name: &String| *name == link.internal || *name == link.external;
             layout.state_of(&link.external).is_none()
@@ -123,7 +123,8 @@ impl Operator for Forward {
         let mut shared = self.shared_frame(&scope, &buffers)?;
         let (outputs, steps) = scope.within(&mut shared, |scope| self.run_steps(scope, extent))?;
 
-        let tape = Tape { buffers: buffers.iter().map(|buffer| buffer.ty().clone()).collect(), steps };
+        let tape =
+            InterpretedTape { buffers: buffers.iter().map(|buffer| buffer.ty().clone()).collect(), steps };
         for (state, buffer) in self.layout.states.iter().zip(buffers) {
             scope.workspace.innermost().insert(state.buffer.clone(), Blob::Tensor(buffer));
         }

@@ -18,14 +18,14 @@ use ritornello_core::ir::TensorType;
 use ritornello_core::{CheckedOp, Context, Error, Frame, KernelDef, Operator, Result, Tensor};
 
 /// What an interpreted loop leaves for its gradient.
-struct Tape {
+struct InterpretedTape {
     /// The type of each state's buffer.
     buffers: Vec<TensorType>,
     /// The blobs of each step. There are none if nothing was going to read them.
     steps: Vec<Frame>,
 }
 
-impl Tape {
+impl InterpretedTape {
     fn read(context: &mut dyn Context, op: &CheckedOp, index: usize) -> Result<Arc<Self>> {
         let name = op.input_name(index)?;
         let foreign = |_| Error::invalid(format_args!("blob {name:?} is not the tape of a RecurrentNetwork"));

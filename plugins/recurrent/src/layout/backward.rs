@@ -5,12 +5,12 @@ use std::sync::Arc;
 use ritornello_core::gradient::gradient_name;
 use ritornello_core::{CheckedNet, CheckedOp, Result, bail, ensure};
 
-use super::{Link, Loop, indices, required_net, same_length};
+use super::{Link, LoopLayout, indices, required_net, same_length};
 
 /// A backward loop. Every `.rename` argument has been applied to its names.
 pub struct Backward {
     /// The loop that it differentiates.
-    pub forward: Loop,
+    pub forward: LoopLayout,
     /// What runs at each step, from the last to the first.
     pub step_net: Arc<CheckedNet>,
     /// The links that it has beside the forward ones. Their windows are 1.
@@ -66,7 +66,7 @@ impl Backward {
             inputs.len()
         );
         let (inputs, outputs) = inputs[gradients..].split_at(inputs.len() - gradients - outputs);
-        let this = Self::parse(op, Loop::parse(op, inputs, outputs)?)?.renamed(op)?;
+        let this = Self::parse(op, LoopLayout::parse(op, inputs, outputs)?)?.renamed(op)?;
         ensure!(
             op.output_count() == this.targets.len(),
             "expected {} outputs (for the sequence, each param and each state), but got {}",
@@ -79,10 +79,10 @@ impl Backward {
 
     /// The backward loop that a `RecurrentNetwork` announces, if it has a `backward_step_net`.
     pub fn of_forward(op: &CheckedOp) -> Result<Option<Self>> {
-        op.net("backward_step_net").map(|_| Self::parse(op, Loop::of(op)?)).transpose()
+        op.net("backward_step_net").map(|_| Self::parse(op, LoopLayout::of(op)?)).transpose()
     }
 
-    fn parse(op: &CheckedOp, forward: Loop) -> Result<Self> {
+    fn parse(op: &CheckedOp, forward: LoopLayout) -> Result<Self> {
         let step_net = required_net(op, "backward_step_net")?;
         let links = Link::parse_all(op, "backward_link")?;
         ensure!(links.iter().all(|link| link.window == 1), "a backward link's window must be 1");
@@ -147,7 +147,7 @@ impl Backward {
 
 impl OutputGradient {
     /// Fails for an output that cannot take a gradient.
-    pub fn of(forward: &Loop, alias: usize) -> Result<Self> {
+    pub fn of(forward: &LoopLayout, alias: usize) -> Result<Self> {
         let super::Alias { source, destination, offset } = &forward.aliases[alias];
         let Some(state) = forward.state_of(source) else {
             bail!("output {destination:?} cannot take a gradient: its alias_src {source:?} is not a state");

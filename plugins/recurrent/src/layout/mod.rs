@@ -11,7 +11,7 @@ pub use backward::{Backward, OutputGradient, Reach, Target};
 pub use shapes::Extent;
 
 /// A forward loop, as `RecurrentNetwork` has it and its gradient repeats it.
-pub struct Loop {
+pub struct LoopLayout {
     /// What runs at each step.
     pub step_net: Arc<CheckedNet>,
     /// The blob that holds the step number.
@@ -54,7 +54,7 @@ pub struct Alias {
     pub offset: i64,
 }
 
-impl Loop {
+impl LoopLayout {
     /// The loop of a `RecurrentNetwork`.
     pub fn of(op: &CheckedOp) -> Result<Self> {
         let this = Self::parse(op, &op.def().input, &op.def().output)?;

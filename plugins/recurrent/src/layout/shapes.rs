@@ -5,7 +5,7 @@ use std::ops::Range;
 use ritornello_core::ir::TensorType;
 use ritornello_core::{Result, bail, ensure};
 
-use super::{Alias, Backward, Link, Loop, Reach};
+use super::{Alias, Backward, Link, LoopLayout, Reach};
 
 /// The sizes that the sequence fixes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub struct Extent {
     pub batch: usize,
 }
 
-impl Loop {
+impl LoopLayout {
     /// The sizes of a run over a sequence of this type.
     pub fn extent(&self, sequence: &TensorType) -> Result<Extent> {
         let [steps, batch, ..] = sequence.shape[..] else {

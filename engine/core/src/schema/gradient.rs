@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use ritornello_schemas::OperatorDef;
 
-use super::fills;
 use crate::{CheckedOp, Error, Result};
+
+/// The operator that fills the gradient of an output that nothing depends on.
+pub(crate) const ZEROS: &str = "ZerosLike";
 
 /// Emits the gradient operators for one use of an operator.
 pub type MakeFn = dyn Fn(&mut GradientMaker<'_>) -> Result<()> + Send + Sync;
@@ -95,7 +97,7 @@ impl<'a> GradientMaker<'a> {
     }
 
     /// Renames the gradients of all other inputs, so that what is written there is dropped.
-    pub(super) fn keep_input_gradients(&mut self, kept: &[usize]) {
+    pub(crate) fn keep_input_gradients(&mut self, kept: &[usize]) {
         let others = self.input_gradients.iter_mut().enumerate().filter(|(index, _)| !kept.contains(index));
         others.for_each(|(_, name)| *name = format!("_{name}_unused"));
     }
@@ -112,7 +114,7 @@ impl<'a> GradientMaker<'a> {
             return Ok(name.clone());
         }
         let zeros = format!("{output}_grad_zeros");
-        self.emit(OperatorDef::new(fills::ZEROS, [&output], [&zeros]));
+        self.emit(OperatorDef::new(ZEROS, [&output], [&zeros]));
         self.output_gradients[index] = Some(zeros.clone());
         Ok(zeros)
     }

@@ -5,30 +5,17 @@ use std::sync::Arc;
 use ritornello_ir::kernel::Work;
 use ritornello_ir::{DType, TensorType, Value};
 
+use super::Runtime;
 use super::segment::is_known_size;
-use super::trace::{SIZE_LIKE, Tracer};
-use super::{Outline, Runtime};
+use super::trace::{Placeholder, SIZE_LIKE, Tracer};
 use crate::device::Place;
 use crate::lowering::Source;
-use crate::net::{MEMBER, Method};
-use crate::{Blob, CheckedOp, ErrorKind, Result, Tensor, Workspace, random};
+use crate::net::{MEMBER, Method, Outline};
+use crate::{Blob, CheckedOp, ErrorKind, Needs, Result, Workspace, random};
 
-/// Memory that an operator needs besides its inputs and results.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Needs {
-    /// Used while it runs.
-    pub workspace_bytes: usize,
-    /// Kept for its gradient.
-    pub tape_bytes: usize,
-    /// Dropout masks.
-    pub mask_bytes: usize,
-    /// What it draws from.
-    pub random_state_bytes: usize,
-}
-
-/// How one operator will run.
+/// The engine that one operator will run on, and the memory that it will need.
 #[derive(Debug)]
-pub struct Forecast {
+pub struct MemoryEstimate {
     /// Its place in the net.
     pub operator: String,
     /// The engine, whose name is empty for the default one.
@@ -37,77 +24,71 @@ pub struct Forecast {
     pub needs: Option<Needs>,
 }
 
-/// Stands in a workspace for a tensor that has yet to be computed.
-pub(super) struct Foreseen(TensorType);
-
-impl Foreseen {
-    /// The type of a tensor, or of a stand-in for one.
-    pub fn type_of(blob: &Blob) -> Option<&TensorType> {
-        match blob {
-            Blob::Opaque(value) => value.downcast_ref().map(|Self(ty)| ty),
-            _ => blob.tensor().map(Tensor::ty),
-        }
-    }
-
-    fn blob(ty: TensorType) -> Blob {
-        Blob::Opaque(Arc::new(Self(ty)))
-    }
-}
-
 /// Walks through a net as a run would, but operator by operator, and launches nothing.
-pub(crate) fn forecast(outline: &Outline, workspace: &Workspace, runtime: &Runtime) -> Result<Vec<Forecast>> {
+pub(crate) fn estimate_memory(
+    outline: &Outline,
+    workspace: &Workspace,
+    runtime: &Runtime,
+) -> Result<Vec<MemoryEstimate>> {
     let mut workspace = workspace.clone();
-    let mut forecasts = Vec::new();
+    let mut estimates = Vec::new();
     for (index, op) in outline.net.ops().iter().enumerate() {
-        let step = Step { op, workspace: &workspace, runtime, tracer: Tracer::new(&workspace, runtime) };
-        let lowered = unless_declined(step.tracer.lower(std::slice::from_ref(op)))?;
+        let estimator =
+            Estimator { op, workspace: &workspace, runtime, tracer: Tracer::new(&workspace, runtime) };
+        let lowered = unless_declined(estimator.tracer.lower(std::slice::from_ref(op)))?;
         let lowered = lowered.map(|(_, blobs)| blobs.locals());
         let mut needed = lowered.clone();
         needed
             .iter_mut()
             .for_each(|all| all.retain(|(name, _)| outline.liveness.is_needed_from(name, index + 1)));
-        forecasts.push(step.choose(&outline.methods[index], needed.as_deref())?);
+        estimates.push(estimator.choose(&outline.methods[index], needed.as_deref())?);
         let written = match lowered {
-            Some(values) => values.into_iter().map(|(name, value)| Ok((name, step.blob(value)?))).collect(),
-            None => step.inferred(),
+            Some(values) => {
+                values.into_iter().map(|(name, value)| Ok((name, estimator.blob(value)?))).collect()
+            }
+            None => estimator.inferred(),
         };
         written?.into_iter().for_each(|(name, blob): (String, Blob)| drop(workspace.set(&name, blob)));
     }
-    Ok(forecasts)
+    Ok(estimates)
 }
 
 /// One operator, with the blobs that it would see.
-struct Step<'a> {
+struct Estimator<'a> {
     op: &'a CheckedOp,
     workspace: &'a Workspace,
     runtime: &'a Runtime,
     tracer: Tracer<'a>,
 }
 
-impl Step<'_> {
+impl Estimator<'_> {
     /// Asks the first method that would not decline. `needed` is what the lowering writes, if it took the inputs.
-    fn choose<'g>(&'g self, methods: &[Method], needed: Option<&[(String, Value<'g>)]>) -> Result<Forecast> {
-        let forecast = |engine: &str, needs| {
-            Ok(Forecast { operator: self.op.label().to_string(), engine: engine.into(), needs })
+    fn choose<'g>(
+        &'g self,
+        methods: &[Method],
+        needed: Option<&[(String, Value<'g>)]>,
+    ) -> Result<MemoryEstimate> {
+        let estimate = |engine: &str, needs| {
+            Ok(MemoryEstimate { operator: self.op.label().to_string(), engine: engine.into(), needs })
         };
         for method in methods {
             match (method, needed) {
-                (Method::Lowering, Some(needed)) => return forecast("", Some(self.lowered_needs(needed)?)),
+                (Method::Lowering, Some(needed)) => return estimate("", Some(self.lowered_needs(needed)?)),
                 (Method::Lowering, None) => {}
                 (Method::Kernel(kernel), _) => {
                     let (Some(ask), Some(inputs)) = (&kernel.needs, self.input_types()) else {
-                        return forecast(&kernel.engine, None);
+                        return estimate(&kernel.engine, None);
                     };
                     let answer = ask(self.op, &inputs, self.runtime.device(self.op.place())?);
                     if let Some(needs) =
                         unless_declined(answer).map_err(|error| error.within(self.op.label()))?
                     {
-                        return forecast(&kernel.engine, Some(needs));
+                        return estimate(&kernel.engine, Some(needs));
                     }
                 }
             }
         }
-        forecast("", None)
+        estimate("", None)
     }
 
     fn lowered_needs<'g>(&'g self, needed: &[(String, Value<'g>)]) -> Result<Needs> {
@@ -135,14 +116,14 @@ impl Step<'_> {
         Ok(needs)
     }
 
-    /// Sizes are computed, since later shapes may follow from them. All else is a stand-in.
+    /// Sizes are computed, since later shapes may follow from them. All else is a placeholder.
     fn blob(&self, value: Value<'_>) -> Result<Blob> {
         let is_size = |ty: &TensorType| !ty.dtype.is_float() && ty.count() <= SIZE_LIKE;
         let from_sizes = self.input_types().is_some_and(|inputs| inputs.iter().all(is_size));
         let is_wanted = is_known_size(value) || (from_sizes && is_size(&value.ty()));
         match unless_declined(is_wanted.then(|| self.tracer.evaluate(value.id())).transpose())?.flatten() {
             Some(sizes) => Ok(Blob::Tensor(self.runtime.upload(Place::Cpu, &sizes)?)),
-            None => Ok(Foreseen::blob(value.ty())),
+            None => Ok(Placeholder::blob(value.ty())),
         }
     }
 
@@ -153,12 +134,18 @@ impl Step<'_> {
             self.op.schema().infer.as_ref().zip(inputs).map(|(infer, inputs)| infer(self.op, &inputs));
         let types = unless_declined(inferred.transpose()).map_err(|error| error.within(self.op.label()))?;
         let mut types = types.flatten().unwrap_or_default().into_iter();
-        let mut next = || types.next().flatten().map_or_else(|| Blob::Opaque(Arc::new(())), Foreseen::blob);
+        let mut next =
+            || types.next().flatten().map_or_else(|| Blob::Opaque(Arc::new(())), Placeholder::blob);
         Ok(self.op.def().output.iter().map(|name| (name.clone(), next())).collect())
     }
 
     fn input_types(&self) -> Option<Vec<TensorType>> {
-        self.op.def().input.iter().map(|name| Foreseen::type_of(self.workspace.get(name)?).cloned()).collect()
+        self.op
+            .def()
+            .input
+            .iter()
+            .map(|name| Placeholder::type_of(self.workspace.get(name)?).cloned())
+            .collect()
     }
 }
 
