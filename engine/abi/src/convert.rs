@@ -78,7 +78,7 @@ pub fn describe(dtype: DType, shape: &[i64]) -> sys::Tensor {
 /// # Safety
 /// The tensor's shape has `rank` elements.
 pub unsafe fn tensor_type(tensor: &sys::Tensor) -> Result<TensorType> {
-    // SAFETY: as the caller promises.
+    // SAFETY: the caller gives a shape of `rank` elements, which are copied here.
     let shape = sizes(unsafe { slice(tensor.shape, size(tensor.rank)?)? })?;
     Ok(TensorType::checked(dtype(tensor.dtype)?, &shape)?)
 }
@@ -86,7 +86,7 @@ pub unsafe fn tensor_type(tensor: &sys::Tensor) -> Result<TensorType> {
 /// # Safety
 /// The tensor's shape and data are valid on the host.
 pub unsafe fn array(tensor: &sys::Tensor) -> Result<Array> {
-    // SAFETY: as the caller promises.
+    // SAFETY: the caller gives a valid shape, and host data for as many bytes as that shape takes.
     unsafe {
         let ty = tensor_type(tensor)?;
         Ok(Array::from_bytes(ty.dtype, &ty.shape, slice(tensor.data.cast(), ty.bytes())?)?)
@@ -100,7 +100,7 @@ pub unsafe fn slice<'a, T>(start: *const T, length: usize) -> Result<&'a [T]> {
         return Ok(&[]);
     }
     ensure!(!start.is_null(), "expected {length} elements, but got NULL");
-    // SAFETY: as the caller promises.
+    // SAFETY: `start` is not null, so the caller has `length` elements there for `'a`.
     Ok(unsafe { std::slice::from_raw_parts(start, length) })
 }
 
@@ -108,7 +108,7 @@ pub unsafe fn slice<'a, T>(start: *const T, length: usize) -> Result<&'a [T]> {
 /// Unless it is null, `text` is a C string that outlives `'a`.
 pub unsafe fn text<'a>(text: sys::Text) -> Result<&'a str> {
     ensure!(!text.is_null(), "expected a string, but got NULL");
-    // SAFETY: as the caller promises.
+    // SAFETY: `text` is not null, so it is a C string that outlives `'a`.
     let text = unsafe { CStr::from_ptr(text) };
     text.to_str().map_err(|_| Error::invalid(format_args!("{text:?} is not UTF-8")))
 }
@@ -118,7 +118,7 @@ pub unsafe fn text<'a>(text: sys::Text) -> Result<&'a str> {
 /// # Safety
 /// As for [`text`].
 pub unsafe fn message(text: sys::Text) -> String {
-    // SAFETY: as the caller promises.
+    // SAFETY: where `text` is not null it is a C string, which is copied here.
     if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into() }
 }
 

@@ -23,7 +23,7 @@ pub unsafe fn load(registry: &Registry, libraries: &[impl AsRef<Path>]) -> Resul
     let (mut registry, mut later) = (registry.clone(), Vec::new());
     for path in libraries.iter().map(AsRef::as_ref) {
         let origin = path.display().to_string();
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller trusts the code of each library.
         let Definitions { schemas, kernels } = unsafe { read(path) }
             .map_err(|error| error.within(format_args!("cannot load the plugin {origin}")))?;
         registry = registry.extended(&origin, schemas, Vec::new())?;
@@ -40,7 +40,7 @@ unsafe fn read(path: &Path) -> Result<Definitions> {
     // Given a bare name, the system would search its own folders for some other file.
     let path = path.canonicalize().map_err(Error::invalid)?;
     check_length(&path)?;
-    // SAFETY: as the caller promises.
+    // SAFETY: opening runs the library's initialisers, which the caller trusts.
     let library = unsafe { open(&path) }.map_err(|error| {
         let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
         Error::invalid(format_args!("it is not a shared library that can be loaded here ({cause})"))
@@ -58,7 +58,7 @@ unsafe fn read(path: &Path) -> Result<Definitions> {
         sys::VERSION
     );
     let Some(load) = load.filter(|_| version >= 1) else { bail!("its entry point {ENTRY_POINT:?} is empty") };
-    // SAFETY: as the caller promises.
+    // SAFETY: `load` is the entry point of a trusted library, of a version that this engine has.
     unsafe { definitions(load) }
 }
 
@@ -69,7 +69,7 @@ unsafe fn read(path: &Path) -> Result<Definitions> {
 #[cfg(unix)]
 unsafe fn open(path: &Path) -> std::result::Result<Library, libloading::Error> {
     use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
-    // SAFETY: as the caller of `load` promises.
+    // SAFETY: the caller trusts the library's initialisers, which this runs.
     unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Library::from)
 }
 
@@ -77,7 +77,7 @@ unsafe fn open(path: &Path) -> std::result::Result<Library, libloading::Error> {
 /// As for [`load`].
 #[cfg(not(unix))]
 unsafe fn open(path: &Path) -> std::result::Result<Library, libloading::Error> {
-    // SAFETY: as the caller of `load` promises.
+    // SAFETY: the caller trusts the library's initialisers, which this runs.
     unsafe { Library::new(path) }
 }
 

@@ -74,7 +74,7 @@ unsafe extern "C" fn rito_model_from_files(
     model: Out<'_, *mut RitoModel>,
 ) -> Status {
     create("model", model, || {
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: the header asks for C strings as paths, and for options that start with their size.
         let (net, init, options) = unsafe {
             let init = (!init.is_null()).then(|| text("init", init)).transpose()?;
             (text("net", net)?, init, options::read(options)?)
@@ -94,7 +94,7 @@ unsafe extern "C" fn rito_model_from_memory(
     model: Out<'_, *mut RitoModel>,
 ) -> Status {
     create("model", model, || {
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: the header asks for buffers of the sizes given, and for options that start with their size.
         let (net, init, options) = unsafe {
             let init =
                 (!init.is_null() || init_bytes > 0).then(|| slice("init", init, init_bytes)).transpose()?;

@@ -20,7 +20,7 @@ pub fn required<T>(parameter: &str, pointer: Option<T>) -> Result<T> {
 /// # Safety
 /// Unless it is null, `text` is a C string that outlives `'a`.
 pub unsafe fn text<'a>(parameter: &str, text: Text) -> Result<&'a str> {
-    // SAFETY: as the caller promises.
+    // SAFETY: `convert::text` refuses null, and anything else is a C string that outlives `'a`.
     unsafe { convert::text(text) }.map_err(|error| error.within(parameter))
 }
 
@@ -31,7 +31,7 @@ pub unsafe fn slice<'a, T>(parameter: &str, start: *const T, length: usize) -> R
     if length > isize::MAX as usize / size_of::<T>() {
         return Err(Error::invalid(format_args!("{length} elements are too many")).within(parameter));
     }
-    // SAFETY: as the caller promises.
+    // SAFETY: `convert::slice` refuses null, and anything else has `length` elements, which fit an `isize`.
     unsafe { convert::slice(start, length) }.map_err(|error| error.within(parameter))
 }
 

@@ -50,7 +50,7 @@ unsafe extern "C" fn rito_stream_open(
     stream: Out<'_, *mut RitoStream>,
 ) -> Status {
     create("stream", stream, || {
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: the header asks for `carry_count` carries, each of two C strings.
         let carries = unsafe {
             let names =
                 |carry: &RitoCarry| Ok((text("carries", carry.output)?, text("carries", carry.input)?));
@@ -82,7 +82,7 @@ unsafe extern "C" fn rito_stream_feed(
 ) -> Status {
     status(|| {
         let rank = convert::size(rank).map_err(|error| error.within("rank"))?;
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: the header asks for a C string, `rank` sizes and `bytes` bytes, which outlive this call.
         let (name, shape, data) =
             unsafe { (text("name", name)?, slice("shape", shape, rank)?, slice("data", data, bytes)?) };
         let shape = shape.iter().map(|&size| convert::size(size)).collect::<Result<Shape>>();
@@ -107,7 +107,7 @@ unsafe extern "C" fn rito_stream_fetch(
     bytes: usize,
 ) -> Status {
     status(|| {
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: the header asks for a C string as the name, and null is refused.
         let name = unsafe { text("name", name) }?;
         let stream = &mut claim(stream)?.stream;
         let value = stream.session_mut().fetch_bytes(name, convert::dtype(dtype)?)?;
@@ -129,7 +129,7 @@ unsafe extern "C" fn rito_stream_describe(
 ) -> Status {
     status(|| {
         let Open { stream, shape } = &mut *claim(stream)?;
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: the header asks for a C string as the name, and null is refused.
         let tensor = stream.session().tensor(unsafe { text("name", name) }?)?;
         shape.clear();
         shape.extend(tensor.shape().iter().map(|&size| size as i64));
@@ -156,7 +156,7 @@ unsafe extern "C" fn rito_stream_reset_row(
     axis: usize,
     row: usize,
 ) -> Status {
-    // SAFETY: the caller vouches for its pointers.
+    // SAFETY: the header asks for a C string as the name, and null is refused.
     status(|| claim(stream)?.stream.reset_row(unsafe { text("input", input) }?, axis, row))
 }
 

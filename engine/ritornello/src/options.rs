@@ -100,7 +100,7 @@ impl Options {
     /// # Safety
     /// A library is native code, which runs in this process. It must keep to the rules of `ritornello.h`.
     pub unsafe fn with_plugins(&self, libraries: &[impl AsRef<Path>]) -> Result<Self> {
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller trusts these libraries to keep to `ritornello.h`, which is all that loading needs.
         let registry = unsafe { ritornello_abi::load(&*self.registry()?, libraries)? };
         Ok(Self { registry: Some(Arc::new(registry)), ..self.clone() })
     }

@@ -65,7 +65,7 @@ pub fn dropout(
     seed: Option<u64>,
 ) -> Result<DropoutDescriptor> {
     let (at, size) = states.map_or((null_mut(), 0), |states| (states.pointer(), states.ty().bytes()));
-    // SAFETY: as in `blank_tensor`, and the states have that size.
+    // SAFETY: a handle shows that cuDNN is loaded, the functions are a pair, and the states have that size.
     unsafe {
         let described = Owned::new(sys::cudnnCreateDropoutDescriptor, sys::cudnnDestroyDropoutDescriptor)?;
         let (raw, handle, ratio) = (described.raw, handle.raw(), ratio as f32);
@@ -103,7 +103,8 @@ impl Network {
             _ => cudnnMathType_t::CUDNN_TENSOR_OP_MATH,
         };
         let (hidden, mut weight_bytes) = (int(stack.hidden)?, 0);
-        // SAFETY: as in `blank_tensor`. The dropout descriptor is kept with the one that refers to it.
+        // SAFETY: a handle shows that cuDNN is loaded, and the functions are a pair. The dropout descriptor is
+        // kept with the one that refers to it.
         let descriptor = unsafe {
             let descriptor = Owned::new(sys::cudnnCreateRNNDescriptor, sys::cudnnDestroyRNNDescriptor)?;
             call!(cudnnSetRNNDescriptor_v8(
@@ -153,7 +154,8 @@ impl Layers {
             int(call.steps * call.batch * width)?;
             let layout = sys::cudnnRNNDataLayout_t::CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED;
             let (dtype, width, lengths) = (data_type(dtype)?, int(width)?, lengths.as_ptr());
-            // SAFETY: as in `blank_tensor`, and cuDNN copies the one length that there is for each row.
+            // SAFETY: the layers have loaded cuDNN, the functions are a pair, and there is a length for each row,
+            // which cuDNN copies.
             unsafe {
                 let data = Owned::new(sys::cudnnCreateRNNDataDescriptor, sys::cudnnDestroyRNNDataDescriptor)?;
                 call!(cudnnSetRNNDataDescriptor(

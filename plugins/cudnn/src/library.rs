@@ -93,7 +93,7 @@ impl<T> Owned<T> {
         destroy: unsafe fn(*mut T) -> cudnnStatus_t,
     ) -> Result<Self> {
         let mut raw = std::ptr::null_mut();
-        // SAFETY: the caller's promise, and the pointer is valid.
+        // SAFETY: cuDNN is loaded, and `create` only writes a pointer to `raw`.
         check(unsafe { create(&mut raw) }, "creating an object of cuDNN's")?;
         Ok(Self { raw, destroy })
     }

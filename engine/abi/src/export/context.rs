@@ -28,7 +28,7 @@ pub struct Bridge {
 
 // SAFETY: the table is only reached through the lock, and works from any thread while the callback waits.
 unsafe impl Send for Bridge {}
-// SAFETY: as above.
+// SAFETY: a shared reference reaches the table only through the lock.
 unsafe impl Sync for Bridge {}
 
 /// A count on a `RitoOwner`.
@@ -50,7 +50,7 @@ impl Bridge {
     /// # Safety
     /// The bridge is dropped before the callback returns. `Device` has no lifetime to say so with.
     pub unsafe fn new(engine: Engine<'_>) -> Result<Self> {
-        // SAFETY: as the caller promises.
+        // SAFETY: the longer lifetime is never used, since the caller drops the bridge within the callback.
         let engine = unsafe { std::mem::transmute::<Engine<'_>, Engine<'static>>(engine) };
         Ok(Self { place: engine.place()?, engine: Mutex::new(engine) })
     }
@@ -102,7 +102,7 @@ impl Bridge {
     /// Each address is valid for `bytes` bytes on the side that the direction gives.
     unsafe fn transfer(&self, direction: i32, from: Address, to: Address, bytes: usize) -> Result<()> {
         let (from, to) = (ptr::with_exposed_provenance(from), ptr::with_exposed_provenance_mut(to));
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller gives addresses that are valid for `bytes` bytes, each on its side.
         self.ask(|engine| unsafe { member!(engine, copy(direction, to, from, bytes)) })
     }
 }
@@ -180,17 +180,17 @@ impl Device for Bridge {
     }
 
     unsafe fn upload(&self, from: &[u8], to: Address) -> Result<()> {
-        // SAFETY: as the caller promises.
+        // SAFETY: `from` is a host slice, and the caller has that much room at `to` on the device.
         unsafe { self.transfer(sys::TO_DEVICE, from.as_ptr().expose_provenance(), to, from.len()) }
     }
 
     unsafe fn download(&self, from: Address, to: &mut [u8]) -> Result<()> {
-        // SAFETY: as the caller promises.
+        // SAFETY: `to` is a host slice, and the caller has that many bytes at `from` on the device.
         unsafe { self.transfer(sys::TO_HOST, from, to.as_mut_ptr().expose_provenance(), to.len()) }
     }
 
     unsafe fn copy(&self, from: Address, to: Address, bytes: usize) -> Result<()> {
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller has `bytes` bytes on the device at both addresses.
         unsafe { self.transfer(sys::WITHIN_DEVICE, from, to, bytes) }
     }
 

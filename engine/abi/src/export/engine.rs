@@ -79,7 +79,7 @@ impl Engine<'_> {
     /// # Safety
     /// `text` is such a string.
     pub(super) unsafe fn text(self, text: sys::Text) -> Result<String> {
-        // SAFETY: as the caller promises.
+        // SAFETY: a member returns null or a C string that outlives the callback.
         if text.is_null() { Err(self.failure()) } else { unsafe { convert::text(text) }.map(String::from) }
     }
 

@@ -22,7 +22,7 @@ use engine::Engine;
 /// # Safety
 /// `rito` is the argument of a `load` in progress.
 pub unsafe fn load(rito: *mut sys::Rito, crates: &[&str]) -> sys::Status {
-    // SAFETY: as the caller promises.
+    // SAFETY: `rito` is the table of a `load` that lasts until this returns.
     unsafe {
         Engine::answer(rito, |engine| {
             logs::forward(engine.log());

@@ -23,7 +23,7 @@ unsafe fn read<T>(
     name: sys::Text,
     field: impl FnOnce(&mut PluginCall<'_, '_>, &Argument) -> Option<T>,
 ) -> Option<T> {
-    // SAFETY: as the caller promises.
+    // SAFETY: `rito` is the table of a call in progress, and `name` is a C string or null.
     let found = unsafe {
         attempt(rito, |call| Ok(call.op()?.argument(convert::text(name)?).and_then(|arg| field(call, arg))))
     };
@@ -38,7 +38,7 @@ pub(super) unsafe extern "C" fn definition(rito: *mut sys::Rito) -> sys::Text {
     let print = |call: &mut PluginCall<'_, '_>| {
         call.lend_text(text::print(call.op()?.def()).map_err(Error::invalid)?)
     };
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { attempt(rito, print) }.unwrap_or(ptr::null())
 }
 
@@ -48,7 +48,7 @@ pub(super) unsafe extern "C" fn schema(rito: *mut sys::Rito) -> sys::Text {
         schema.samples.clear();
         call.lend_text(declaration::print(&schema)?)
     };
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { attempt(rito, print) }.unwrap_or(ptr::null())
 }
 
@@ -57,12 +57,12 @@ pub(super) unsafe extern "C" fn argument_length(rito: *mut sys::Rito, name: sys:
         let is_single = arg.f.is_some() || arg.i.is_some() || arg.s.is_some();
         usize::from(is_single) + arg.floats.len() + arg.ints.len() + arg.strings.len()
     };
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and a C string or null as the name.
     unsafe { read(rito, name, |_, arg| Some(length(arg) as i64)) }.unwrap_or(0)
 }
 
 pub(super) unsafe extern "C" fn int_argument(rito: *mut sys::Rito, name: sys::Text, index: i64) -> i64 {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and a C string or null as the name.
     unsafe { read(rito, name, |_, arg| nth(&arg.i, &arg.ints, index).copied()) }.unwrap_or(0)
 }
 
@@ -71,7 +71,7 @@ pub(super) unsafe extern "C" fn float_argument(rito: *mut sys::Rito, name: sys::
         let integer = || nth(&arg.i, &arg.ints, index).map(|&value| value as f64);
         nth(&arg.f, &arg.floats, index).map(|&value| f64::from(value)).or_else(integer)
     };
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and a C string or null as the name.
     unsafe { read(rito, name, |_, arg| float(arg)) }.unwrap_or(0.0)
 }
 
@@ -80,7 +80,7 @@ pub(super) unsafe extern "C" fn text_argument(
     name: sys::Text,
     index: i64,
 ) -> sys::Text {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and a C string or null as the name.
     unsafe { read(rito, name, |call, arg| call.lend_text(nth(&arg.s, &arg.strings, index)?.clone()).ok()) }
         .unwrap_or(ptr::null())
 }

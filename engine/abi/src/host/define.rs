@@ -30,7 +30,7 @@ pub(super) struct Data(pub sys::Data);
 
 // SAFETY: the header tells plugins that their data is used from any thread.
 unsafe impl Send for Data {}
-// SAFETY: as above.
+// SAFETY: the header tells plugins that several threads may use their data at once.
 unsafe impl Sync for Data {}
 
 impl Data {
@@ -81,7 +81,7 @@ pub(super) unsafe extern "C" fn define_operator(
     rito: *mut sys::Rito,
     given: *const sys::Operator,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and null or a definition whose schema is a C string.
     unsafe {
         serve(rito, |call| {
             let given = get(given)?;
@@ -122,7 +122,7 @@ pub(super) unsafe extern "C" fn define_kernel(
     rito: *mut sys::Rito,
     given: *const sys::Kernel,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and null or a definition whose names are C strings.
     unsafe {
         serve(rito, |call| {
             let given = get(given)?;

@@ -22,16 +22,16 @@ impl<'g> PluginCall<'_, 'g> {
     unsafe fn names(&self, names: *const sys::Text, count: usize) -> Result<Vec<String>> {
         let name = |&name: &sys::Text| match name.is_null() {
             true => Err(self.earlier_failure("expected a blob's name, but got NULL")),
-            // SAFETY: as the caller promises.
+            // SAFETY: each name that is not null is a C string, which is copied here.
             false => unsafe { convert::text(name) }.map(String::from),
         };
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller has `count` pointers at `names`.
         unsafe { convert::slice(names, count) }?.iter().map(name).collect()
     }
 }
 
 pub(super) unsafe extern "C" fn has_gradient(rito: *mut sys::Rito, output: i32) -> i32 {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { attempt(rito, |call| Ok(call.maker()?.has_output_gradient(convert::size(output)?))) }
         .map_or(0, i32::from)
 }
@@ -48,7 +48,7 @@ pub(super) unsafe extern "C" fn blob(rito: *mut sys::Rito, role: i32, index: i32
         };
         call.lend_text(name?)
     };
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { attempt(rito, name) }.unwrap_or(ptr::null())
 }
 
@@ -61,7 +61,7 @@ pub(super) unsafe extern "C" fn emit(
     output_count: usize,
     fields: sys::Text,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, C strings, and two lists of them with their true lengths.
     unsafe {
         serve(rito, |call| {
             let (input, output) = (call.names(inputs, input_count)?, call.names(outputs, output_count)?);

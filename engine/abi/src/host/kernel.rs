@@ -22,7 +22,8 @@ pub(super) unsafe extern "C" fn opaque_input(
     type_name: sys::Text,
     value: *mut *const c_void,
 ) -> sys::Status {
-    // SAFETY: see the parent module. The workspace holds the blob until the kernel has returned.
+    // SAFETY: the plugin passes its table, a C string, and room for a pointer.
+    // The workspace holds the blob until the kernel has returned.
     unsafe {
         serve(rito, |call| {
             let (wanted, blob) =
@@ -44,7 +45,7 @@ pub(super) unsafe extern "C" fn opaque_output(
     destroy: Option<sys::Destroy>,
 ) -> sys::Status {
     let value = Owned { data: Data(value), destroy };
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and a C string or null as the type's name.
     unsafe {
         serve(rito, |call| {
             let blob = Foreign { type_name: convert::text(type_name)?.into(), value };
@@ -54,7 +55,7 @@ pub(super) unsafe extern "C" fn opaque_output(
 }
 
 pub(super) unsafe extern "C" fn random(rito: *mut sys::Rito, key: *mut u64, draw: *mut u64) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and room or null for each number.
     unsafe {
         serve(rito, |call| {
             let numbers = call.context()?.random()?;
@@ -70,7 +71,7 @@ pub(super) unsafe extern "C" fn copy(
     from: *const c_void,
     bytes: usize,
 ) -> sys::Status {
-    // SAFETY: see the parent module. Each pointer is valid on the side that the direction gives.
+    // SAFETY: the plugin passes its table, and pointers to `bytes` bytes on the sides that the direction gives.
     unsafe {
         serve(rito, |call| {
             let device = call.context()?.device();
@@ -94,7 +95,7 @@ pub(super) unsafe extern "C" fn copy(
 }
 
 pub(super) unsafe extern "C" fn launch(rito: *mut sys::Rito, launch: *const sys::Launch) -> sys::Status {
-    // SAFETY: see the parent module. The plugin answers for its kernel.
+    // SAFETY: the plugin passes its table, and a launch with true lengths. It answers for its kernel.
     unsafe {
         serve(rito, |call| {
             let launch = get(launch)?;
@@ -113,6 +114,6 @@ pub(super) unsafe extern "C" fn launch(rito: *mut sys::Rito, launch: *const sys:
 }
 
 pub(super) unsafe extern "C" fn synchronize(rito: *mut sys::Rito) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { serve(rito, |call| call.context()?.device().synchronize()) }
 }

@@ -29,7 +29,7 @@ unsafe fn build(
     rito: *mut sys::Rito,
     work: impl for<'g> FnOnce(&PluginCall<'_, 'g>) -> Result<Value<'g>>,
 ) -> sys::Value {
-    // SAFETY: as the caller promises.
+    // SAFETY: `rito` is the table of a call in progress, which is all that `attempt` needs.
     unsafe { attempt(rito, |call| Ok(work(call)?.id() as sys::Value)) }.unwrap_or(-1)
 }
 
@@ -41,7 +41,7 @@ pub(super) unsafe extern "C" fn apply(
     integers: *const i64,
     integer_count: usize,
 ) -> sys::Value {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, a C string, and two lists with their true lengths.
     unsafe {
         build(rito, |call| {
             let operands = convert::slice(operands, operand_count)?.iter().map(|&handle| call.value(handle));
@@ -53,12 +53,12 @@ pub(super) unsafe extern "C" fn apply(
 }
 
 pub(super) unsafe extern "C" fn number(rito: *mut sys::Rito, dtype: i32, value: f64) -> sys::Value {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { build(rito, |call| Ok(call.lowering()?.graph().scalar(convert::dtype(dtype)?, value))) }
 }
 
 pub(super) unsafe extern "C" fn literal(rito: *mut sys::Rito, tensor: *const sys::Tensor) -> sys::Value {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and null or a tensor whose shape and data are on the host.
     unsafe { build(rito, |call| Ok(call.lowering()?.graph().literal(convert::array(get(tensor)?)?))) }
 }
 
@@ -67,7 +67,7 @@ pub(super) unsafe extern "C" fn type_of(
     value: sys::Value,
     tensor: *mut sys::Tensor,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe { serve(rito, |call| put(tensor, call.lend_type(&call.value(value)?.ty()))) }
 }
 
@@ -76,7 +76,7 @@ pub(super) unsafe extern "C" fn evaluate(
     value: sys::Value,
     tensor: *mut sys::Tensor,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe { serve(rito, |call| put(tensor, call.lend_array(&call.lowering()?.known(call.value(value)?)?))) }
 }
 
@@ -86,7 +86,7 @@ pub(super) unsafe extern "C" fn require(
     culprit: sys::Value,
     message: sys::Text,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and a C string or null as the message.
     unsafe {
         serve(rito, |call| {
             let (condition, culprit) = (call.value(condition)?, call.value(culprit)?);
@@ -96,7 +96,7 @@ pub(super) unsafe extern "C" fn require(
 }
 
 pub(super) unsafe extern "C" fn result(rito: *mut sys::Rito, value: sys::Value) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe {
         serve(rito, |call| {
             let value = call.value(value)?;

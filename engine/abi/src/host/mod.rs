@@ -1,7 +1,7 @@
 //! The engine's side: the `Rito` that a plugin's callbacks are handed.
 //!
 //! Each member is an `extern "C"` function, safe to call as the header describes. Its `rito` is the table at
-//! the start of a [`PluginCall`], and its pointers are null or valid. The `SAFETY` comments here rest on that.
+//! the start of a [`PluginCall`], and its pointers are null or valid.
 
 mod arguments;
 mod define;
@@ -161,7 +161,7 @@ unsafe fn serve(
     rito: *mut sys::Rito,
     work: impl FnOnce(&mut PluginCall<'_, '_>) -> Result<()>,
 ) -> sys::Status {
-    // SAFETY: as the caller promises.
+    // SAFETY: `rito` is the table of a call in progress, which is all that `attempt` needs.
     unsafe { attempt(rito, work) }.err().unwrap_or(sys::OK)
 }
 
@@ -169,7 +169,7 @@ unsafe fn serve(
 /// `place` is null or valid for writing.
 unsafe fn put<T>(place: *mut T, value: T) -> Result<()> {
     ritornello_core::ensure!(!place.is_null(), "expected a place for the result, but got NULL");
-    // SAFETY: as the caller promises.
+    // SAFETY: `place` is not null, so it is valid for writing.
     unsafe { place.write(value) };
     Ok(())
 }
@@ -177,18 +177,18 @@ unsafe fn put<T>(place: *mut T, value: T) -> Result<()> {
 /// # Safety
 /// `pointer` is null or valid for `'a`.
 unsafe fn get<'a, T>(pointer: *const T) -> Result<&'a T> {
-    // SAFETY: as the caller promises.
+    // SAFETY: `as_ref` handles null, and any other pointer is valid for `'a`.
     unsafe { pointer.as_ref() }.ok_or_else(|| Error::invalid("expected a pointer, but got NULL"))
 }
 
 unsafe extern "C" fn fail(rito: *mut sys::Rito, status: sys::Status, message: sys::Text) -> sys::Status {
-    // SAFETY: see the module.
+    // SAFETY: the plugin passes its table, and a C string or null as the message.
     unsafe { serve(rito, |_| Err(convert::error(status, convert::message(message)))) };
     status
 }
 
 unsafe extern "C" fn last_failure(rito: *mut sys::Rito, message: *mut sys::Text) -> sys::Status {
-    // SAFETY: see the module.
+    // SAFETY: the plugin passes its table, and room for a pointer or null.
     let outcome = unsafe {
         attempt(rito, |call| {
             let words = call.failure.as_ref().map(convert::c_message).unwrap_or_default();
@@ -201,7 +201,7 @@ unsafe extern "C" fn last_failure(rito: *mut sys::Rito, message: *mut sys::Text)
 
 unsafe extern "C" fn log(level: i32, message: sys::Text) {
     const TARGET: &str = "ritornello::plugin";
-    // SAFETY: see the module.
+    // SAFETY: the plugin passes a C string or null.
     let message = unsafe { convert::message(message) };
     match level {
         ..=sys::ERROR => tracing::error!(target: TARGET, "{message}"),

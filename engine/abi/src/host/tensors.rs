@@ -63,7 +63,7 @@ pub(super) unsafe extern "C" fn input(
     index: i32,
     tensor: *mut sys::Tensor,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe { serve(rito, |call| put(tensor, call.input(convert::size(index)?)?)) }
 }
 
@@ -72,7 +72,7 @@ pub(super) unsafe extern "C" fn output(
     index: i32,
     tensor: *mut sys::Tensor,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and null or a writable tensor whose shape has `rank` elements.
     unsafe {
         serve(rito, |call| match get(tensor)? {
             sys::Tensor { dtype: 0, .. } if matches!(call.stage, Stage::Infer { .. }) => Ok(()),
@@ -86,7 +86,7 @@ pub(super) unsafe extern "C" fn host_input(
     index: i32,
     tensor: *mut sys::Tensor,
 ) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe {
         serve(rito, |call| {
             let array = call.context()?.host_input(convert::size(index)?)?;
@@ -96,7 +96,7 @@ pub(super) unsafe extern "C" fn host_input(
 }
 
 pub(super) unsafe extern "C" fn scratch(rito: *mut sys::Rito, tensor: *mut sys::Tensor) -> sys::Status {
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes its table, and null or a writable tensor whose shape has `rank` elements.
     unsafe {
         serve(rito, |call| {
             let memory = call.context()?.scratch(convert::tensor_type(get(tensor)?)?)?;

@@ -99,7 +99,7 @@ impl Compiled {
                 _ => {}
             }
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: every input and output was just bound to a tensor on this device, of the graph's type.
         unsafe { self.launch_as_bound() }
     }
 
@@ -121,7 +121,7 @@ impl Compiled {
                 _ => {}
             }
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: every input and output was just bound to an address that the caller holds valid.
         let launched = unsafe { self.launch_as_bound() };
         self.release();
         launched.and_then(|()| self.report_fault())
