@@ -51,6 +51,7 @@ __attribute__((destructor)) static void report_leaks(void) {
 }
 
 int cuStreamIsCapturing(void *stream, int *status) { return *status = 0, 0; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { return *blocks = 1, 0; }
 int cuFuncGetAttribute(int *value) { return *value = 0, 0; }
 
 #define GIVES_A_HANDLE(name) int name(void **handle) { return *handle = &blocks, 0; }

@@ -120,6 +120,9 @@ fn explain_shows_each_loop_as_it_ran() {
         "interpreted"
     );
     assert!(rito.succeeds("explain net.pbtxt --dot").contains("label=\"LSTMUnit\""));
+    assert!(rito.succeeds(&format!("explain {EXAMPLE} --show cell")).contains("f32[8] = State(1)"));
+    rito.refuses(&format!("explain {EXAMPLE} --show step"), &["--show cell"]);
+    rito.refuses(&format!("explain {EXAMPLE} --source"), &["--device cuda"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! reads, but from one of its [stages](Work::stages) to the next. Views promise only the alignment of their elements.
 
 pub mod chunked;
+mod listing;
 mod optional;
 
 use std::sync::Arc;

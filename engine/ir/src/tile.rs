@@ -4,6 +4,7 @@
 //! inputs, so broadcasts, transposes and reshapes are gone, and a product is a multiplication and a sum. A device can
 //! therefore deal each axis out to blocks, threads and registers once, and keep the states there for a whole sequence.
 
+use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 
 use smallvec::SmallVec;
@@ -93,7 +94,7 @@ pub struct Strides {
 }
 
 /// A set of axes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Axes(u128);
 
 impl Tile {
@@ -145,6 +146,12 @@ impl Axes {
     /// Whether the axis is a member.
     pub fn contains(self, axis: Axis) -> bool {
         self.0 >> axis & 1 == 1
+    }
+}
+
+impl fmt::Debug for Axes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter()).finish()
     }
 }
 

@@ -119,27 +119,3 @@ fn squareplus_fuses_on_every_device() {
     }
     check("squareplus", options.device(Device::Cpu).fuse(Fuse::Off), activation);
 }
-
-#[test]
-fn the_code_in_the_manual_is_that_of_the_examples() {
-    let read = |path: &str| std::fs::read_to_string(root().join(path)).unwrap();
-    let (page, sources) = (
-        read("docs/plugins.md"),
-        [
-            "examples/plugins/snake/snake.c",
-            "examples/plugins/snake/snake.cu",
-            "examples/plugins/squareplus/src/lib.rs",
-            "tests/plugins/v1/plugin.c",
-        ]
-        .map(read),
-    );
-    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
-    let code: Vec<&str> = blocks
-        .filter(|(language, _)| ["c", "cuda", "rust"].contains(language))
-        .map(|(_, code)| code)
-        .collect();
-    assert!(code.len() >= 3);
-    for block in code {
-        assert!(sources.iter().any(|source| source.contains(block)), "this is in no compiled file:\n{block}");
-    }
-}

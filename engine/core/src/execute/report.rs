@@ -1,5 +1,8 @@
 //! How the last run went.
 
+use std::sync::Arc;
+
+use ritornello_ir::graph::Loop;
 use ritornello_ir::kernel::{Kernel, Work};
 
 use super::Runner;
@@ -14,6 +17,8 @@ use crate::net::Method;
 pub struct Report {
     pub operators: Vec<OperatorReport>,
     pub loops: Vec<LoopReport>,
+    /// Each loop that reached the compiler as a step, with its origin. A step net that fuses is never one.
+    pub steps: Vec<(Arc<str>, Arc<Loop>)>,
     /// The generated kernels, in the order that they ran.
     pub kernels: Vec<KernelSummary>,
     /// Memory for values that no blob holds.
@@ -89,6 +94,7 @@ impl Runner {
             match (&self.outline.methods[index][choice], slot.segments.first()) {
                 (Method::Lowering, Some(Segment { body: Ok(body), .. })) => {
                     report.scratch_bytes += body.compiled.arena_bytes;
+                    report.steps.extend(body.steps.iter().cloned());
                     report.kernels.extend(body.compiled.summaries(index));
                     ops[index..index + body.length].iter().for_each(|op| report.add_lowered(op));
                 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ritornello_ir::graph::Op;
+use ritornello_ir::graph::{Loop, Op, ancestors};
 use ritornello_ir::{TensorType, Value};
 
 use super::Runtime;
@@ -24,6 +24,8 @@ pub(super) struct Body {
     /// How many operators it covers.
     pub length: usize,
     pub compiled: Compiled,
+    /// The loops as they reached the compiler, each with its origin.
+    pub steps: Vec<(Arc<str>, Arc<Loop>)>,
     pub outputs: Vec<Destination>,
     /// Sizes that tracing already knows. They stay on the host, where later segments want them.
     pub sizes: Vec<(String, Tensor)>,
@@ -64,8 +66,10 @@ impl Segment {
                     ty: value.ty(),
                     spare: None,
                 };
+                let step = |value: Value<'_>| value.as_loop().map(|x| (value.graph().origin(value.id()), x));
                 Ok(Body {
                     length,
+                    steps: ancestors(&values, |_| false).into_iter().filter_map(step).collect(),
                     compiled: Compiled::new(tracer.graph(), &values, ops[0].place(), runtime)?,
                     sizes: sizes.into_iter().map(on_host).collect::<Result<_>>()?,
                     outputs: outputs.into_iter().map(destination).collect(),

@@ -116,7 +116,9 @@ impl Kernel {
     }
 }
 
-fn describe(work: &Work) -> String {
+/// What a kernel computes, with sizes. Internal to Ritornello's own crates.
+#[doc(hidden)]
+pub fn describe(work: &Work) -> String {
     match work {
         Work::Map(map) => format!("elementwise {:?}", map.formula.shape),
         Work::Reduce(reduce) => format!("reduction of {:?}", reduce.formula.shape),

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use expect_test::expect_file;
-use ritornello_ir::kernel::{Program, Scan, View, Work};
+use ritornello_ir::kernel::{Program, Work};
 
 use super::{best_source, nets};
 use crate::Limits;
@@ -38,28 +38,13 @@ fn the_benchmarks_loops_compile_as_recorded() {
 fn listing(program: &Program) -> String {
     let mut text = format!("arena: {} bytes\n", program.arena_bytes);
     for work in program.kernels.iter().map(|kernel| &kernel.work) {
-        let [reads, writes] = [work.reads(), work.writes()].map(|views| list(&views));
-        writeln!(text, "{reads} -> {writes}").unwrap();
+        writeln!(text, "{}", work.signature()).unwrap();
         if let Work::Scan(scan) = work {
-            text += &cell(scan);
+            text += &scan.to_string();
             // The headers are files of their own.
             let source = best_source(scan, &Limits::h100(), None);
             text += &source.replace(&indented(&LIBRARY.map(String::from)), "");
         }
     }
     text
-}
-
-fn list(views: &[&View]) -> String {
-    let types = views.iter().map(|view| format!("{}{:?}", view.dtype, view.layout.shape));
-    types.collect::<Vec<_>>().join(" ")
-}
-
-fn cell(scan: &Scan) -> String {
-    let mut text = String::new();
-    for (index, node) in scan.cell.nodes.iter().enumerate() {
-        let stored = if scan.stores.iter().any(|&(node, _)| node == index) { ", stored" } else { "" };
-        writeln!(text, "    %{index}: {}[{}] = {:?}{stored}", node.dtype, node.width, node.op).unwrap();
-    }
-    text + &format!("    {:?}\n", scan.cell.states)
 }

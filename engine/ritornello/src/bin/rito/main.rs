@@ -4,6 +4,7 @@ mod arguments;
 mod chunks;
 mod commands;
 mod destinations;
+mod forms;
 mod inputs;
 mod lengths;
 mod summary;

@@ -1,11 +1,10 @@
 //! `rito explain`.
 
-use ritornello::explain::Explanation;
 use ritornello::{Result, files};
-use ritornello_core::ensure;
 use ritornello_formats::graphviz;
 
 use crate::arguments::NetArguments;
+use crate::forms::Form;
 use crate::terminal;
 
 /// Run a net once, and show how each loop and operator ran
@@ -21,10 +20,14 @@ pub struct Explain {
     json: bool,
 
     /// Prints each operator's workspace, tape, mask and random-state bytes instead, without running the net
-    #[arg(long, conflicts_with_all = ["source", "dot"])]
+    #[arg(long, conflicts_with_all = ["show", "source", "dot"])]
     sizes: bool,
 
-    /// Prints the generated CUDA instead
+    /// Prints one of the compiler's forms instead
+    #[arg(long, value_name = "FORM", group = "form")]
+    show: Option<Form>,
+
+    /// The same as --show source
     #[arg(long, group = "form")]
     source: bool,
 
@@ -39,7 +42,7 @@ pub struct Explain {
 const EXAMPLES: &str = "\
 Examples:
   rito explain net.pb --init init_net.pb --input inputs.safetensors
-  rito explain net.pb --input inputs.safetensors --device cuda --source
+  rito explain net.pb --input inputs.safetensors --show cell
   rito explain net.pb --input inputs.safetensors --sizes
   rito explain net.pb --dot | dot -Tsvg > net.svg";
 
@@ -60,20 +63,11 @@ impl Explain {
             }
             session.run()?;
             self.fetch.iter().try_for_each(|name| session.fetch(name).map(drop))?;
-            match session.explain() {
-                explanation if self.json => terminal::print_json(&explanation),
-                explanation if self.source => print_sources(&explanation),
-                explanation => terminal::print(explanation.to_string().trim_end()),
+            match self.show.or(self.source.then_some(Form::Source)) {
+                Some(form) => terminal::print(form.of(&session.instance_mut().report())?.trim_end()),
+                None if self.json => terminal::print_json(&session.explain()),
+                None => terminal::print(session.explain().to_string().trim_end()),
             }
         })
     }
-}
-
-fn print_sources(explanation: &Explanation) -> Result<()> {
-    let sources = explanation.kernels.iter().filter_map(|kernel| {
-        Some(format!("// {}: {}\n{}", kernel.operator, kernel.work, kernel.source.as_ref()?))
-    });
-    let sources: Vec<String> = sources.collect();
-    ensure!(!sources.is_empty(), "no source was generated; only --device cuda compiles any");
-    terminal::print(sources.join("\n"))
 }
