@@ -6,10 +6,12 @@
 #[doc(hidden)]
 pub mod convert;
 mod declaration;
+mod events;
 pub mod export;
 mod host;
 mod library;
 mod primitive;
 pub mod sys;
 
+pub use events::OnEvent;
 pub use library::load;

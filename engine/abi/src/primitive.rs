@@ -1,6 +1,7 @@
 //! The primitives by name. The names are promised for good, and the graph behind them is not.
 
 use ritornello_core::ir::graph::Op;
+use ritornello_core::ir::text::{by_name, name_of};
 use ritornello_core::ir::{Function, Reduction, Value};
 use ritornello_core::{Lowering, Result, bail, suggestion};
 
@@ -9,14 +10,6 @@ use crate::convert::{dtype, dtype_code, integers, size, sizes};
 /// The functions have their names in text, but `uniform` here means the operator's own draw.
 fn functions() -> [(&'static str, Function); Function::NAMED.len()] {
     Function::NAMED.map(|row| if row.1 == Function::Uniform { ("philox", row.1) } else { row })
-}
-
-fn by_name<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
-    table.iter().find(|row| row.0 == name).map(|row| row.1)
-}
-
-fn name_of<T: PartialEq>(table: &[(&'static str, T)], wanted: &T) -> Option<&'static str> {
-    table.iter().find(|row| row.1 == *wanted).map(|row| row.0)
 }
 
 /// Adds a primitive to the graph of a lowering.

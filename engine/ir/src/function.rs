@@ -19,6 +19,8 @@ macro_rules! functions {
         impl Function {
             /// Every function but the casts, with its name in text.
             pub const NAMED: [(&str, Self); [$($name),*].len()] = [$(($name, Self::$function)),*];
+            /// The same without the names.
+            pub const ALL: [Self; Self::NAMED.len()] = [$(Self::$function),*];
 
             /// The number of operands.
             pub const fn arity(self) -> usize {
@@ -75,11 +77,6 @@ functions! {
 }
 
 impl Function {
-    /// Every function but the casts.
-    pub fn all() -> impl Iterator<Item = Self> {
-        Self::NAMED.into_iter().map(|(_, function)| function)
-    }
-
     /// The result's type, if the function takes such operands.
     pub fn result_type(self, operands: &[DType]) -> Result<DType> {
         use Function::*;

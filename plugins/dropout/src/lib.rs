@@ -2,6 +2,7 @@
 
 use ritornello_core::gradient::GradientMaker;
 use ritornello_core::ir::{DType, TensorType, Value};
+use ritornello_core::lowering::expect;
 use ritornello_core::{Arg, CheckedOp, Lowering, Result, Sample, Schema, ensure, register};
 
 register!(schemas: [dropout(), dropout_grad()]);
@@ -58,7 +59,7 @@ fn validate(op: &CheckedOp, count: usize, role: &str) -> Result<()> {
 }
 
 fn forward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
-    let (x, ratio) = (floats(op)?, op.float("ratio")?);
+    let (x, ratio) = (expect::floats("X", op.input(0)?)?, op.float("ratio")?);
     if op.flag("is_test")? {
         return Ok(vec![x]);
     }
@@ -71,19 +72,13 @@ fn forward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
 }
 
 fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
-    let dy = floats(op)?;
+    let dy = expect::floats("dY", op.input(0)?)?;
     if op.flag("is_test")? {
         return Ok(vec![dy]);
     }
     let (mask, expected) = (op.input(1)?, TensorType::new(DType::Bool, &dy.shape()));
     ensure!(mask.ty() == expected, "expected the mask to be {expected}, but got {}", mask.ty());
     Ok(vec![masked(dy, mask, op.float("ratio")?)])
-}
-
-fn floats<'g>(op: &Lowering<'g>) -> Result<Value<'g>> {
-    let x = op.input(0)?;
-    ensure!(x.dtype().is_float(), "expected floats, but got {}", x.ty());
-    Ok(x)
 }
 
 fn masked<'g>(x: Value<'g>, mask: Value<'g>, ratio: f64) -> Value<'g> {

@@ -62,18 +62,19 @@ impl<'g> Pass<'g> {
         let carried: Vec<_> = arriving.states.iter().map(|&last| looped.state(last)).collect();
         let mut d_next = carried.clone();
         d_next[0] = d_next[0] + looped.slice_of(arriving.sequence)?;
-        let mut d_sums = vjp(&taped, &d_next, |all| cell.update(&all[..sum_count], &all[sum_count..]))?;
+        let mut d_sums =
+            vjp(taped.clone(), &d_next, |all| cell.update(&all[..sum_count], &all[sum_count..]))?;
         let mut d_states = d_sums.split_off(sum_count);
         // The sums are linear in the projected input, so any value can stand for it.
         let projected = matrix.graph().full(matrix.dtype(), &[self.call.batch, bias.count()], 0)?;
         let [d_projected, d_hidden, d_matrix, d_bias] =
-            vjp_of_four([projected, taped[sum_count], matrix, bias], &d_sums, |all| cell.sums(all))?;
+            vjp([projected, taped[sum_count], matrix, bias], &d_sums, |all| cell.sums(all))?;
         d_states[0] = d_states[0] + d_hidden;
         let (fused, states) = end_loop(looped, &carried, &d_states)?;
 
         let [d_sequence, d_input_matrix, d_input_bias, d_joint_bias] =
-            vjp_of_four([sequence, input_matrix, input_bias, bias], &[fused.stack(d_projected)?], |all| {
-                Ok(vec![self.project(all)?])
+            vjp([sequence, input_matrix, input_bias, bias], &[fused.stack(d_projected)?], |all| {
+                self.project(all).map(|projected| vec![projected])
             })?;
         let weights = [d_input_matrix, fused.sum(d_matrix)?, d_input_bias, d_joint_bias + fused.sum(d_bias)?];
         Ok((Flow { sequence: d_sequence, states }, weights))
@@ -116,13 +117,4 @@ fn end_loop<'g>(
     let fused = looped.compile()?;
     let last = states.iter().map(|&state| Ok(fused.last(state)?)).collect::<Result<_>>()?;
     Ok((fused, last))
-}
-
-fn vjp_of_four<'g>(
-    arguments: [Value<'g>; 4],
-    gradients: &[Value<'g>],
-    formula: impl FnOnce([Value<'g>; 4]) -> Result<Vec<Value<'g>>>,
-) -> Result<[Value<'g>; 4]> {
-    let four = |values: &[Value<'g>]| std::array::from_fn(|index| values[index]);
-    Ok(four(&vjp(&arguments, gradients, |all| formula(four(all)))?))
 }

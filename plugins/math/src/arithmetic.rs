@@ -16,12 +16,11 @@ register!(schemas: [
 ].into_iter().flatten().chain([pow()]));
 
 fn with_gradient(name: &str, formula: &str, function: Function) -> [Schema; 2] {
-    let forward = forward(name, &format!("{formula}, element by element."))
-        .lower(move |op| {
-            let [a, b] = op.inputs()?;
-            Ok(vec![a.apply(function, &[align(op, a, b)?])])
-        })
-        .gradient_operator(&format!("{name}Gradient"), &[OutputGradient(0), Input(0), Input(1)], &[0, 1]);
+    let forward = forward(name, &format!("{formula}, element by element."), function).gradient_operator(
+        &format!("{name}Gradient"),
+        &[OutputGradient(0), Input(0), Input(1)],
+        &[0, 1],
+    );
     let backward = backward(name)
         .lower(move |op| {
             let [dy, a, b] = op.inputs()?;
@@ -32,10 +31,17 @@ fn with_gradient(name: &str, formula: &str, function: Function) -> [Schema; 2] {
     [forward, backward]
 }
 
-fn forward(name: &str, doc: &str) -> Schema {
+fn forward(name: &str, doc: &str, function: Function) -> Schema {
     broadcast::binary(name, doc)
         .output("Y", "The result.")
         .in_place(0, 0)
+        .lower(move |op| {
+            let [a, b] = op.inputs()?;
+            if function == Function::Div && b.dtype().is_integer() {
+                op.graph().require(!b.eq(0), b, "an integer is divided by {}")?;
+            }
+            Ok(vec![a.apply(function, &[align(op, a, b)?])])
+        })
         .sample(|| Sample::new().floats(&[3, 5]).floats_in(&[3, 5], 0.5..2.0))
         .sample(|| Sample::new().floats(&[3, 1, 5]).floats_in(&[4, 1], 0.5..2.0))
         .sample(|| {
@@ -66,15 +72,12 @@ fn operand_gradients<'g>(
 }
 
 fn div() -> Schema {
-    forward("Div", "`A / B`, element by element. Integers round toward zero, and may not be divided by 0.")
-        .lower(|op| {
-            let [a, b] = op.inputs()?;
-            if b.dtype().is_integer() {
-                op.graph().require(!b.eq(0), b, "an integer is divided by {}")?;
-            }
-            Ok(vec![a / align(op, a, b)?])
-        })
-        .gradient_operator("DivGradient", &[OutputGradient(0), Input(0), Input(1), Output(0)], &[0, 1])
+    let doc = "`A / B`, element by element. Integers round toward zero, and may not be divided by 0.";
+    forward("Div", doc, Function::Div).gradient_operator(
+        "DivGradient",
+        &[OutputGradient(0), Input(0), Input(1), Output(0)],
+        &[0, 1],
+    )
 }
 
 fn div_gradient() -> Schema {

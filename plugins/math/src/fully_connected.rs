@@ -57,8 +57,10 @@ fn fc_gradient() -> Schema {
         .lower(|op| {
             let [x, w, dy] = op.inputs()?;
             let dy = expect::elements("dY", dy, &product(op, x, w)?.shape())?;
-            let d = vjp(&[x, w], &[dy], |at| product(op, at[0], at[1]).map(|y| vec![y]))?;
-            Ok(vec![d[1], dy.sum_to(&[dy.size(1)?])?, d[0]])
+            let [dw] = vjp([w], &[dy], |[w]| product(op, x, w).map(|y| vec![y]))?;
+            let db = dy.sum_to(&[dy.size(1)?])?;
+            let [dx] = vjp([x], &[dy], |[x]| product(op, x, w).map(|y| vec![y]))?;
+            Ok(vec![dw, db, dx])
         })
         .derived_gradient()
         .sample(|| Sample::new().floats(&[7, 5]).floats(&[17, 5]).floats(&[7, 17]))
@@ -77,10 +79,7 @@ fn linear() -> Schema {
         .input("a", "The factors, `[D]`.")
         .input("b", "The offsets, `[D]`.")
         .output("Y", "The result, shaped like `X`.")
-        .lower(|op| {
-            let [x, a, b] = op.inputs()?;
-            Ok(vec![scale_and_shift(op, [x, a, b])?.reshape(&x.shape())?])
-        })
+        .lower(|op| Ok(vec![scale_and_shift(op, op.inputs()?)?.reshape(&op.input(0)?.shape())?]))
         .gradient_operator("ElementwiseLinearGradient", &[OutputGradient(0), Input(0), Input(1)], &[0, 1, 2])
         .sample(|| Sample::new().floats(&[3, 5]).floats(&[5]).floats(&[5]))
 }
@@ -97,7 +96,7 @@ fn linear_gradient() -> Schema {
             let [dy, x, a] = op.inputs()?;
             let dy = expect::elements("dY", dy, &as_rows(x, op.int("axis")?)?.shape())?;
             // No gradient depends on the offsets, so the factors stand for them.
-            vjp(&[x, a, a], &[dy], |at| Ok(vec![scale_and_shift(op, [at[0], at[1], at[2]])?]))
+            Ok(vjp([x, a, a], &[dy], |all| scale_and_shift(op, all).map(|y| vec![y]))?.into())
         })
         .derived_gradient()
         .sample(|| Sample::new().floats(&[3, 5]).floats(&[3, 5]).floats(&[5]))

@@ -11,40 +11,22 @@ mod rust;
 use std::fmt::{Debug, Write};
 use std::sync::{Arc, Mutex};
 
+use ritornello_abi::OnEvent;
 use tracing::field::Field;
-use tracing::{Event, Metadata, Subscriber, span};
+use tracing::{Event, Level};
 
 /// The level and message of each event that plugins log on this thread during `work`.
 fn logs(work: impl FnOnce()) -> String {
-    let recorder = Arc::new(Recorder::default());
+    let lines = Arc::new(Mutex::new(String::new()));
+    let shared = lines.clone();
+    let record = move |event: &Event<'_>| {
+        let (mut lines, level) = (shared.lock().unwrap(), event.metadata().level());
+        if event.metadata().target() == "ritornello::plugin" {
+            event.record(&mut |_: &Field, text: &dyn Debug| writeln!(lines, "{level} {text:?}").unwrap());
+        }
+    };
     // While there is only one subscriber, a thread without it can switch a call site off for all.
-    let _second = tracing::Dispatch::new(Recorder::default());
-    tracing::subscriber::with_default(recorder.clone(), work);
-    recorder.0.lock().unwrap().clone()
-}
-
-#[derive(Default)]
-struct Recorder(Mutex<String>);
-
-impl Subscriber for Recorder {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target() == "ritornello::plugin"
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        let (mut lines, level) = (self.0.lock().unwrap(), event.metadata().level());
-        event.record(&mut |_: &Field, message: &dyn Debug| writeln!(lines, "{level} {message:?}").unwrap());
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, _: &span::Id) {}
-
-    fn exit(&self, _: &span::Id) {}
+    let _second = tracing::Dispatch::new(OnEvent(Level::TRACE, record.clone()));
+    tracing::subscriber::with_default(OnEvent(Level::TRACE, record), work);
+    lines.lock().unwrap().clone()
 }

@@ -6,7 +6,8 @@ use ritornello_core::proto::{Argument, text};
 use ritornello_core::{CheckedOp, Error, Result, Schema};
 
 use super::{PluginCall, attempt};
-use crate::{convert, declaration, sys};
+use crate::sys::{Rito, Text};
+use crate::{convert, declaration};
 
 impl<'a> PluginCall<'a, '_> {
     fn op(&self) -> Result<&'a CheckedOp> {
@@ -19,8 +20,8 @@ impl<'a> PluginCall<'a, '_> {
 /// # Safety
 /// As for a member.
 unsafe fn read<T>(
-    rito: *mut sys::Rito,
-    name: sys::Text,
+    rito: *mut Rito,
+    name: Text,
     field: impl FnOnce(&mut PluginCall<'_, '_>, &Argument) -> Option<T>,
 ) -> Option<T> {
     // SAFETY: `rito` is the table of a call in progress, and `name` is a C string or null.
@@ -34,7 +35,7 @@ fn nth<'a, T>(single: &'a Option<T>, list: &'a [T], index: i64) -> Option<&'a T>
     single.iter().chain(list).nth(usize::try_from(index).ok()?)
 }
 
-pub(super) unsafe extern "C" fn definition(rito: *mut sys::Rito) -> sys::Text {
+pub unsafe extern "C" fn definition(rito: *mut Rito) -> Text {
     let print = |call: &mut PluginCall<'_, '_>| {
         call.lend_text(text::print(call.op()?.def()).map_err(Error::invalid)?)
     };
@@ -42,7 +43,7 @@ pub(super) unsafe extern "C" fn definition(rito: *mut sys::Rito) -> sys::Text {
     unsafe { attempt(rito, print) }.unwrap_or(ptr::null())
 }
 
-pub(super) unsafe extern "C" fn schema(rito: *mut sys::Rito) -> sys::Text {
+pub unsafe extern "C" fn schema(rito: *mut Rito) -> Text {
     let print = |call: &mut PluginCall<'_, '_>| {
         let mut schema = Schema::clone(call.op()?.schema());
         schema.samples.clear();
@@ -52,7 +53,7 @@ pub(super) unsafe extern "C" fn schema(rito: *mut sys::Rito) -> sys::Text {
     unsafe { attempt(rito, print) }.unwrap_or(ptr::null())
 }
 
-pub(super) unsafe extern "C" fn argument_length(rito: *mut sys::Rito, name: sys::Text) -> i64 {
+pub unsafe extern "C" fn argument_length(rito: *mut Rito, name: Text) -> i64 {
     let length = |arg: &Argument| {
         let is_single = arg.f.is_some() || arg.i.is_some() || arg.s.is_some();
         usize::from(is_single) + arg.floats.len() + arg.ints.len() + arg.strings.len()
@@ -61,12 +62,12 @@ pub(super) unsafe extern "C" fn argument_length(rito: *mut sys::Rito, name: sys:
     unsafe { read(rito, name, |_, arg| Some(length(arg) as i64)) }.unwrap_or(0)
 }
 
-pub(super) unsafe extern "C" fn int_argument(rito: *mut sys::Rito, name: sys::Text, index: i64) -> i64 {
+pub unsafe extern "C" fn int_argument(rito: *mut Rito, name: Text, index: i64) -> i64 {
     // SAFETY: the plugin passes its table, and a C string or null as the name.
     unsafe { read(rito, name, |_, arg| nth(&arg.i, &arg.ints, index).copied()) }.unwrap_or(0)
 }
 
-pub(super) unsafe extern "C" fn float_argument(rito: *mut sys::Rito, name: sys::Text, index: i64) -> f64 {
+pub unsafe extern "C" fn float_argument(rito: *mut Rito, name: Text, index: i64) -> f64 {
     let float = |arg: &Argument| {
         let integer = || nth(&arg.i, &arg.ints, index).map(|&value| value as f64);
         nth(&arg.f, &arg.floats, index).map(|&value| f64::from(value)).or_else(integer)
@@ -75,11 +76,7 @@ pub(super) unsafe extern "C" fn float_argument(rito: *mut sys::Rito, name: sys::
     unsafe { read(rito, name, |_, arg| float(arg)) }.unwrap_or(0.0)
 }
 
-pub(super) unsafe extern "C" fn text_argument(
-    rito: *mut sys::Rito,
-    name: sys::Text,
-    index: i64,
-) -> sys::Text {
+pub unsafe extern "C" fn text_argument(rito: *mut Rito, name: Text, index: i64) -> Text {
     // SAFETY: the plugin passes its table, and a C string or null as the name.
     unsafe { read(rito, name, |call, arg| call.lend_text(nth(&arg.s, &arg.strings, index)?.clone()).ok()) }
         .unwrap_or(ptr::null())

@@ -5,7 +5,8 @@ use std::ptr;
 use ritornello_core::{CheckedOp, Context, KernelDef, Operator, Result, Schema, bail};
 
 use super::{PluginCall, Stage, call, get, misplaced, serve};
-use crate::{convert, declaration, sys};
+use crate::sys::{self, Rito, Status};
+use crate::{convert, declaration};
 
 /// What one library defines.
 #[derive(Default)]
@@ -77,10 +78,7 @@ impl PluginCall<'_, '_> {
     }
 }
 
-pub(super) unsafe extern "C" fn define_operator(
-    rito: *mut sys::Rito,
-    given: *const sys::Operator,
-) -> sys::Status {
+pub unsafe extern "C" fn define_operator(rito: *mut Rito, given: *const sys::Operator) -> Status {
     // SAFETY: the plugin passes its table, and null or a definition whose schema is a C string.
     unsafe {
         serve(rito, |call| {
@@ -118,10 +116,7 @@ fn with_callbacks(mut schema: Schema, given: &sys::Operator) -> Schema {
     schema
 }
 
-pub(super) unsafe extern "C" fn define_kernel(
-    rito: *mut sys::Rito,
-    given: *const sys::Kernel,
-) -> sys::Status {
+pub unsafe extern "C" fn define_kernel(rito: *mut Rito, given: *const sys::Kernel) -> Status {
     // SAFETY: the plugin passes its table, and null or a definition whose names are C strings.
     unsafe {
         serve(rito, |call| {

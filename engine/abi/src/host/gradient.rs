@@ -7,7 +7,8 @@ use ritornello_core::proto::{OperatorDef, text};
 use ritornello_core::{Error, Result, bail};
 
 use super::{PluginCall, Stage, attempt, misplaced, serve};
-use crate::{convert, sys};
+use crate::convert;
+use crate::sys::{self, Rito, Status, Text};
 
 impl<'g> PluginCall<'_, 'g> {
     fn maker(&mut self) -> Result<&mut GradientMaker<'g>> {
@@ -19,8 +20,8 @@ impl<'g> PluginCall<'_, 'g> {
 
     /// # Safety
     /// `names` points to `count` strings, each of which may be null.
-    unsafe fn names(&self, names: *const sys::Text, count: usize) -> Result<Vec<String>> {
-        let name = |&name: &sys::Text| match name.is_null() {
+    unsafe fn names(&self, names: *const Text, count: usize) -> Result<Vec<String>> {
+        let name = |&name: &Text| match name.is_null() {
             true => Err(self.earlier_failure("expected a blob's name, but got NULL")),
             // SAFETY: each name that is not null is a C string, which is copied here.
             false => unsafe { convert::text(name) }.map(String::from),
@@ -30,13 +31,13 @@ impl<'g> PluginCall<'_, 'g> {
     }
 }
 
-pub(super) unsafe extern "C" fn has_gradient(rito: *mut sys::Rito, output: i32) -> i32 {
+pub unsafe extern "C" fn has_gradient(rito: *mut Rito, output: i32) -> i32 {
     // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { attempt(rito, |call| Ok(call.maker()?.has_output_gradient(convert::size(output)?))) }
         .map_or(0, i32::from)
 }
 
-pub(super) unsafe extern "C" fn blob(rito: *mut sys::Rito, role: i32, index: i32) -> sys::Text {
+pub unsafe extern "C" fn blob(rito: *mut Rito, role: i32, index: i32) -> Text {
     let name = |call: &mut PluginCall<'_, '_>| {
         let (maker, index) = (call.maker()?, convert::size(index)?);
         let name = match role {
@@ -52,15 +53,15 @@ pub(super) unsafe extern "C" fn blob(rito: *mut sys::Rito, role: i32, index: i32
     unsafe { attempt(rito, name) }.unwrap_or(ptr::null())
 }
 
-pub(super) unsafe extern "C" fn emit(
-    rito: *mut sys::Rito,
-    kind: sys::Text,
-    inputs: *const sys::Text,
+pub unsafe extern "C" fn emit(
+    rito: *mut Rito,
+    kind: Text,
+    inputs: *const Text,
     input_count: usize,
-    outputs: *const sys::Text,
+    outputs: *const Text,
     output_count: usize,
-    fields: sys::Text,
-) -> sys::Status {
+    fields: Text,
+) -> Status {
     // SAFETY: the plugin passes its table, C strings, and two lists of them with their true lengths.
     unsafe {
         serve(rito, |call| {

@@ -8,7 +8,8 @@ use ritornello_core::{Result, bail, ensure};
 
 use super::define::{Data, Owned};
 use super::{get, put, serve};
-use crate::{convert, sys};
+use crate::convert;
+use crate::sys::{self, Rito, Status, Text};
 
 /// An opaque blob that a plugin wrote.
 struct Foreign {
@@ -16,12 +17,12 @@ struct Foreign {
     value: Owned,
 }
 
-pub(super) unsafe extern "C" fn opaque_input(
-    rito: *mut sys::Rito,
+pub unsafe extern "C" fn opaque_input(
+    rito: *mut Rito,
     index: i32,
-    type_name: sys::Text,
+    type_name: Text,
     value: *mut *const c_void,
-) -> sys::Status {
+) -> Status {
     // SAFETY: the plugin passes its table, a C string, and room for a pointer.
     // The workspace holds the blob until the kernel has returned.
     unsafe {
@@ -37,13 +38,13 @@ pub(super) unsafe extern "C" fn opaque_input(
     }
 }
 
-pub(super) unsafe extern "C" fn opaque_output(
-    rito: *mut sys::Rito,
+pub unsafe extern "C" fn opaque_output(
+    rito: *mut Rito,
     index: i32,
-    type_name: sys::Text,
+    type_name: Text,
     value: sys::Data,
     destroy: Option<sys::Destroy>,
-) -> sys::Status {
+) -> Status {
     let value = Owned { data: Data(value), destroy };
     // SAFETY: the plugin passes its table, and a C string or null as the type's name.
     unsafe {
@@ -54,7 +55,7 @@ pub(super) unsafe extern "C" fn opaque_output(
     }
 }
 
-pub(super) unsafe extern "C" fn random(rito: *mut sys::Rito, key: *mut u64, draw: *mut u64) -> sys::Status {
+pub unsafe extern "C" fn random(rito: *mut Rito, key: *mut u64, draw: *mut u64) -> Status {
     // SAFETY: the plugin passes its table, and room or null for each number.
     unsafe {
         serve(rito, |call| {
@@ -64,13 +65,13 @@ pub(super) unsafe extern "C" fn random(rito: *mut sys::Rito, key: *mut u64, draw
     }
 }
 
-pub(super) unsafe extern "C" fn copy(
-    rito: *mut sys::Rito,
+pub unsafe extern "C" fn copy(
+    rito: *mut Rito,
     direction: i32,
     to: sys::Data,
     from: *const c_void,
     bytes: usize,
-) -> sys::Status {
+) -> Status {
     // SAFETY: the plugin passes its table, and pointers to `bytes` bytes on the sides that the direction gives.
     unsafe {
         serve(rito, |call| {
@@ -94,7 +95,7 @@ pub(super) unsafe extern "C" fn copy(
     }
 }
 
-pub(super) unsafe extern "C" fn launch(rito: *mut sys::Rito, launch: *const sys::Launch) -> sys::Status {
+pub unsafe extern "C" fn launch(rito: *mut Rito, launch: *const sys::Launch) -> Status {
     // SAFETY: the plugin passes its table, and a launch with true lengths. It answers for its kernel.
     unsafe {
         serve(rito, |call| {
@@ -113,7 +114,7 @@ pub(super) unsafe extern "C" fn launch(rito: *mut sys::Rito, launch: *const sys:
     }
 }
 
-pub(super) unsafe extern "C" fn synchronize(rito: *mut sys::Rito) -> sys::Status {
+pub unsafe extern "C" fn synchronize(rito: *mut Rito) -> Status {
     // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { serve(rito, |call| call.context()?.device().synchronize()) }
 }

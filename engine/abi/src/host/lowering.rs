@@ -4,7 +4,8 @@ use ritornello_core::ir::Value;
 use ritornello_core::{Lowering, Result};
 
 use super::{PluginCall, Stage, attempt, get, misplaced, put, serve};
-use crate::{convert, primitive, sys};
+use crate::sys::{self, Rito, Status, Text};
+use crate::{convert, primitive};
 
 impl<'a, 'g> PluginCall<'a, 'g> {
     fn lowering(&self) -> Result<&'a Lowering<'g>> {
@@ -26,16 +27,16 @@ impl<'a, 'g> PluginCall<'a, 'g> {
 /// # Safety
 /// As for [`attempt`].
 unsafe fn build(
-    rito: *mut sys::Rito,
+    rito: *mut Rito,
     work: impl for<'g> FnOnce(&PluginCall<'_, 'g>) -> Result<Value<'g>>,
 ) -> sys::Value {
     // SAFETY: `rito` is the table of a call in progress, which is all that `attempt` needs.
     unsafe { attempt(rito, |call| Ok(work(call)?.id() as sys::Value)) }.unwrap_or(-1)
 }
 
-pub(super) unsafe extern "C" fn apply(
-    rito: *mut sys::Rito,
-    name: sys::Text,
+pub unsafe extern "C" fn apply(
+    rito: *mut Rito,
+    name: Text,
     operands: *const sys::Value,
     operand_count: usize,
     integers: *const i64,
@@ -52,40 +53,32 @@ pub(super) unsafe extern "C" fn apply(
     }
 }
 
-pub(super) unsafe extern "C" fn number(rito: *mut sys::Rito, dtype: i32, value: f64) -> sys::Value {
+pub unsafe extern "C" fn number(rito: *mut Rito, dtype: i32, value: f64) -> sys::Value {
     // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { build(rito, |call| Ok(call.lowering()?.graph().scalar(convert::dtype(dtype)?, value))) }
 }
 
-pub(super) unsafe extern "C" fn literal(rito: *mut sys::Rito, tensor: *const sys::Tensor) -> sys::Value {
+pub unsafe extern "C" fn literal(rito: *mut Rito, tensor: *const sys::Tensor) -> sys::Value {
     // SAFETY: the plugin passes its table, and null or a tensor whose shape and data are on the host.
     unsafe { build(rito, |call| Ok(call.lowering()?.graph().literal(convert::array(get(tensor)?)?))) }
 }
 
-pub(super) unsafe extern "C" fn type_of(
-    rito: *mut sys::Rito,
-    value: sys::Value,
-    tensor: *mut sys::Tensor,
-) -> sys::Status {
+pub unsafe extern "C" fn type_of(rito: *mut Rito, value: sys::Value, tensor: *mut sys::Tensor) -> Status {
     // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe { serve(rito, |call| put(tensor, call.lend_type(&call.value(value)?.ty()))) }
 }
 
-pub(super) unsafe extern "C" fn evaluate(
-    rito: *mut sys::Rito,
-    value: sys::Value,
-    tensor: *mut sys::Tensor,
-) -> sys::Status {
+pub unsafe extern "C" fn evaluate(rito: *mut Rito, value: sys::Value, tensor: *mut sys::Tensor) -> Status {
     // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe { serve(rito, |call| put(tensor, call.lend_array(&call.lowering()?.known(call.value(value)?)?))) }
 }
 
-pub(super) unsafe extern "C" fn require(
-    rito: *mut sys::Rito,
+pub unsafe extern "C" fn require(
+    rito: *mut Rito,
     condition: sys::Value,
     culprit: sys::Value,
-    message: sys::Text,
-) -> sys::Status {
+    message: Text,
+) -> Status {
     // SAFETY: the plugin passes its table, and a C string or null as the message.
     unsafe {
         serve(rito, |call| {
@@ -95,7 +88,7 @@ pub(super) unsafe extern "C" fn require(
     }
 }
 
-pub(super) unsafe extern "C" fn result(rito: *mut sys::Rito, value: sys::Value) -> sys::Status {
+pub unsafe extern "C" fn result(rito: *mut Rito, value: sys::Value) -> Status {
     // SAFETY: the plugin passes back the table of the call in progress.
     unsafe {
         serve(rito, |call| {

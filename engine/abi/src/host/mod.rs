@@ -21,13 +21,14 @@ use ritornello_core::{CheckedOp, Context, Error, Lowering, Result, bail};
 
 pub use define::{Definitions, definitions};
 
-use crate::{convert, sys};
+use crate::convert;
+use crate::sys::{self, Rito, Status, Text};
 
 /// One call into a plugin.
 #[repr(C)]
 struct PluginCall<'a, 'g> {
     /// First, so that a pointer to the table is a pointer to the call.
-    table: sys::Rito,
+    table: Rito,
     op: Option<&'a CheckedOp>,
     stage: Stage<'a, 'g>,
     failure: Option<Error>,
@@ -57,7 +58,7 @@ enum Stage<'a, 'g> {
 fn call<'a>(
     op: Option<&'a CheckedOp>,
     stage: Stage<'a, '_>,
-    callback: impl FnOnce(*mut sys::Rito) -> sys::Status,
+    callback: impl FnOnce(*mut Rito) -> Status,
 ) -> Result<()> {
     let stream = match &stage {
         Stage::Run(context) => context.device().stream()?,
@@ -73,9 +74,9 @@ fn call<'a>(
     }
 }
 
-fn table(op: Option<&CheckedOp>, stream: usize) -> sys::Rito {
+fn table(op: Option<&CheckedOp>, stream: usize) -> Rito {
     let place = op.map_or(Place::Cpu, CheckedOp::place);
-    sys::Rito {
+    Rito {
         fail,
         last_failure,
         log,
@@ -126,7 +127,7 @@ impl<'a, 'g> PluginCall<'a, 'g> {
         }
     }
 
-    fn lend_text(&mut self, text: impl Into<Vec<u8>>) -> Result<sys::Text> {
+    fn lend_text(&mut self, text: impl Into<Vec<u8>>) -> Result<Text> {
         Ok(self.texts.push_mut(convert::c_text(text)?).as_ptr())
     }
 
@@ -145,9 +146,9 @@ fn misplaced<T>(callback: &str) -> Result<T> {
 /// # Safety
 /// `rito` is the table of a call in progress.
 unsafe fn attempt<T>(
-    rito: *mut sys::Rito,
+    rito: *mut Rito,
     work: impl FnOnce(&mut PluginCall<'_, '_>) -> Result<T>,
-) -> std::result::Result<T, sys::Status> {
+) -> std::result::Result<T, Status> {
     // SAFETY: the pointer was made from the whole call, which waits for the plugin meanwhile.
     let call = unsafe { &mut *rito.cast::<PluginCall<'_, '_>>() };
     convert::catching(|| work(call)).map_err(|error| convert::status(call.failure.insert(error)))
@@ -157,10 +158,7 @@ unsafe fn attempt<T>(
 ///
 /// # Safety
 /// As for [`attempt`].
-unsafe fn serve(
-    rito: *mut sys::Rito,
-    work: impl FnOnce(&mut PluginCall<'_, '_>) -> Result<()>,
-) -> sys::Status {
+unsafe fn serve(rito: *mut Rito, work: impl FnOnce(&mut PluginCall<'_, '_>) -> Result<()>) -> Status {
     // SAFETY: `rito` is the table of a call in progress, which is all that `attempt` needs.
     unsafe { attempt(rito, work) }.err().unwrap_or(sys::OK)
 }
@@ -181,13 +179,13 @@ unsafe fn get<'a, T>(pointer: *const T) -> Result<&'a T> {
     unsafe { pointer.as_ref() }.ok_or_else(|| Error::invalid("expected a pointer, but got NULL"))
 }
 
-unsafe extern "C" fn fail(rito: *mut sys::Rito, status: sys::Status, message: sys::Text) -> sys::Status {
+unsafe extern "C" fn fail(rito: *mut Rito, status: Status, message: Text) -> Status {
     // SAFETY: the plugin passes its table, and a C string or null as the message.
     unsafe { serve(rito, |_| Err(convert::error(status, convert::message(message)))) };
     status
 }
 
-unsafe extern "C" fn last_failure(rito: *mut sys::Rito, message: *mut sys::Text) -> sys::Status {
+unsafe extern "C" fn last_failure(rito: *mut Rito, message: *mut Text) -> Status {
     // SAFETY: the plugin passes its table, and room for a pointer or null.
     let outcome = unsafe {
         attempt(rito, |call| {
@@ -199,7 +197,7 @@ unsafe extern "C" fn last_failure(rito: *mut sys::Rito, message: *mut sys::Text)
     outcome.unwrap_or_else(|status| status)
 }
 
-unsafe extern "C" fn log(level: i32, message: sys::Text) {
+unsafe extern "C" fn log(level: i32, message: Text) {
     const TARGET: &str = "ritornello::plugin";
     // SAFETY: the plugin passes a C string or null.
     let message = unsafe { convert::message(message) };

@@ -7,7 +7,8 @@ use ritornello_core::ir::{Array, TensorType};
 use ritornello_core::{Error, Output, Result};
 
 use super::{PluginCall, Stage, get, put, serve};
-use crate::{convert, sys};
+use crate::convert;
+use crate::sys::{self, Rito, Status};
 
 /// A `RitoOwner`: what the pointers of one `RitoTensor` lead into.
 pub(super) struct Lent {
@@ -58,20 +59,12 @@ fn absent(role: &str, index: usize) -> Error {
     Error::invalid(format_args!("there is no {role} {index}"))
 }
 
-pub(super) unsafe extern "C" fn input(
-    rito: *mut sys::Rito,
-    index: i32,
-    tensor: *mut sys::Tensor,
-) -> sys::Status {
+pub unsafe extern "C" fn input(rito: *mut Rito, index: i32, tensor: *mut sys::Tensor) -> Status {
     // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe { serve(rito, |call| put(tensor, call.input(convert::size(index)?)?)) }
 }
 
-pub(super) unsafe extern "C" fn output(
-    rito: *mut sys::Rito,
-    index: i32,
-    tensor: *mut sys::Tensor,
-) -> sys::Status {
+pub unsafe extern "C" fn output(rito: *mut Rito, index: i32, tensor: *mut sys::Tensor) -> Status {
     // SAFETY: the plugin passes its table, and null or a writable tensor whose shape has `rank` elements.
     unsafe {
         serve(rito, |call| match get(tensor)? {
@@ -81,11 +74,7 @@ pub(super) unsafe extern "C" fn output(
     }
 }
 
-pub(super) unsafe extern "C" fn host_input(
-    rito: *mut sys::Rito,
-    index: i32,
-    tensor: *mut sys::Tensor,
-) -> sys::Status {
+pub unsafe extern "C" fn host_input(rito: *mut Rito, index: i32, tensor: *mut sys::Tensor) -> Status {
     // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe {
         serve(rito, |call| {
@@ -95,7 +84,7 @@ pub(super) unsafe extern "C" fn host_input(
     }
 }
 
-pub(super) unsafe extern "C" fn scratch(rito: *mut sys::Rito, tensor: *mut sys::Tensor) -> sys::Status {
+pub unsafe extern "C" fn scratch(rito: *mut Rito, tensor: *mut sys::Tensor) -> Status {
     // SAFETY: the plugin passes its table, and null or a writable tensor whose shape has `rank` elements.
     unsafe {
         serve(rito, |call| {
@@ -105,14 +94,14 @@ pub(super) unsafe extern "C" fn scratch(rito: *mut sys::Rito, tensor: *mut sys::
     }
 }
 
-pub(super) unsafe extern "C" fn retain(owner: sys::Owner) {
+pub unsafe extern "C" fn retain(owner: sys::Owner) {
     if !owner.is_null() {
         // SAFETY: an owner comes from an `Arc<Lent>`, which the call or an earlier `retain` still holds.
         unsafe { Arc::increment_strong_count(owner.cast::<Lent>()) };
     }
 }
 
-pub(super) unsafe extern "C" fn release(owner: sys::Owner) {
+pub unsafe extern "C" fn release(owner: sys::Owner) {
     if !owner.is_null() {
         // SAFETY: this gives up the count that one `retain` took.
         unsafe { Arc::decrement_strong_count(owner.cast::<Lent>()) };

@@ -19,16 +19,17 @@ use crate::steps;
 use cotangent::Cotangent;
 pub use rules::{activation_vjp, elementwise_vjp};
 
-/// The gradients of a formula's arguments, given those of its results.
-pub fn vjp<'g, E: From<TypeError>>(
-    arguments: &[Value<'g>],
+/// The gradients of a formula's arguments, which are an array or a vector, given those of its results.
+pub fn vjp<'g, A: Clone + AsMut<[Value<'g>]>, E: From<TypeError>>(
+    mut arguments: A,
     cotangents: &[Value<'g>],
-    formula: impl FnOnce(&[Value<'g>]) -> std::result::Result<Vec<Value<'g>>, E>,
-) -> std::result::Result<Vec<Value<'g>>, E> {
-    let mut recording = Recording::new(arguments[0].graph());
-    let stand_ins: Vec<_> = arguments.iter().map(|&argument| recording.argument(argument)).collect();
-    let results: Vec<_> = formula(&stand_ins)?.into_iter().zip(cotangents.iter().copied()).collect();
-    Ok(recording.gradients(&results)?)
+    formula: impl FnOnce(A) -> std::result::Result<Vec<Value<'g>>, E>,
+) -> std::result::Result<A, E> {
+    let mut recording = Recording::new(arguments.as_mut()[0].graph());
+    arguments.as_mut().iter_mut().for_each(|argument| *argument = recording.argument(*argument));
+    let results: Vec<_> = formula(arguments.clone())?.into_iter().zip(cotangents.iter().copied()).collect();
+    arguments.as_mut().copy_from_slice(&recording.gradients(&results)?);
+    Ok(arguments)
 }
 
 /// A computation that is being built in order to be differentiated.

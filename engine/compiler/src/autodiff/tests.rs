@@ -23,7 +23,7 @@ fn gradients(at: &[&[f64]], function: impl for<'g> Fn(&[Value<'g>]) -> Value<'g>
 #[test]
 fn elementwise_rules_match_finite_differences() {
     let is_of_floats = |f: &Function| f.result_type(&vec![DType::F64; f.arity()]) == Ok(DType::F64);
-    for function in Function::all().filter(is_of_floats) {
+    for function in Function::ALL.into_iter().filter(is_of_floats) {
         let at = &[&[0.7, 2.3][..], &[1.6, 0.9]][..function.arity()];
         let got = gradients(at, |x| Value::try_apply(function, x).unwrap());
         for (argument, element) in (0..at.len()).flat_map(|argument| [(argument, 0), (argument, 1)]) {

@@ -20,7 +20,8 @@ fn every_function_of_every_type_agrees_with_its_definition() -> Result<()> {
     for dtype in DType::ALL {
         let case = Case::default();
         let [a, b] = awkward_pairs(&case, dtype)?;
-        let defined = Function::all().filter(|f| f.arity() < 3).chain(DType::ALL.map(Function::Cast));
+        let defined =
+            Function::ALL.into_iter().filter(|f| f.arity() < 3).chain(DType::ALL.map(Function::Cast));
         let defined =
             defined.filter_map(|function| Value::try_apply(function, &[b, a][..function.arity()]).ok());
         let [row_picks, picks] =

@@ -50,7 +50,7 @@ pub fn assert_compiles(source: &str, architecture: Architecture) {
 /// Every function with every list of operand types that it takes, and the type of its result.
 pub fn signatures() -> impl Iterator<Item = (Function, Vec<DType>, DType)> {
     use Function::*;
-    Function::all().chain(DType::ALL.map(Cast)).flat_map(|function| {
+    Function::ALL.into_iter().chain(DType::ALL.map(Cast)).flat_map(|function| {
         DType::ALL.into_iter().filter_map(move |dtype| {
             let mut types = vec![dtype; function.arity()];
             if function == Select {

@@ -21,3 +21,13 @@ mod tests;
 pub use parse::{parse, parse_as};
 
 const HEADER: &str = "step 1";
+
+/// The item of that name in a table such as [`Function::NAMED`](crate::Function::NAMED).
+pub fn by_name<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
+    table.iter().find(|row| row.0 == name).map(|row| row.1)
+}
+
+/// The inverse of [`by_name`].
+pub fn name_of<T: PartialEq>(table: &[(&'static str, T)], item: &T) -> Option<&'static str> {
+    table.iter().find(|row| row.1 == *item).map(|row| row.0)
+}

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use foldhash::HashMap;
 
-use super::HEADER;
+use super::{HEADER, by_name};
 use crate::graph::{Arguments, Op, Step};
 use crate::{
     Array, DType, Function, Graph, Reduction, Result, Scalar, Shape, TensorType, TypeError, Value, ensure,
@@ -98,11 +98,11 @@ impl<'g, 't> Parser<'g, 't> {
             ("scatter_add", &[table, indices, updates], [axis]) => {
                 table.scatter_add_or_skip(number::<u8>(axis)?.into(), indices, updates)
             }
-            (_, [x], _) if let Some(reduction) = named(&Reduction::NAMED, op) => x.reduce(
+            (_, [x], _) if let Some(reduction) = by_name(&Reduction::NAMED, op) => x.reduce(
                 reduction,
                 &words.iter().map(|word| number::<u8>(word).map(usize::from)).collect::<Result<Shape>>()?,
             ),
-            (_, _, []) if let Some(function) = named(&Function::NAMED, op) => {
+            (_, _, []) if let Some(function) = by_name(&Function::NAMED, op) => {
                 Value::try_apply(function, &operands)
             }
             _ => Err(TypeError(format!("there is no {op} of {} values and {words:?}", operands.len()))),
@@ -173,8 +173,4 @@ impl<'g, 't> Parser<'g, 't> {
 
 fn number<T: FromStr>(text: &str) -> Result<T> {
     text.parse().map_err(|_| TypeError(format!("{text:?} is not a number that fits here")))
-}
-
-fn named<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
-    table.iter().find(|(known, _)| *known == name).map(|&(_, item)| item)
 }

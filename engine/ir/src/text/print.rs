@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::HEADER;
+use super::{HEADER, name_of};
 use crate::graph::{Op, Step, ancestors};
 use crate::{Function, Graph, Reduction, Scalar, Value};
 
@@ -52,7 +52,7 @@ fn statement(value: Value<'_>) -> String {
         Op::Constant(value) => format!("full {}", scalar(*value)),
         Op::Literal(array) => format!("literal{}", words(array.scalars().map(scalar))),
         Op::Iota => "iota".into(),
-        Op::Apply(function) => format!("{}{inputs}", name(&Function::NAMED, function).unwrap_or("cast")),
+        Op::Apply(function) => format!("{}{inputs}", name_of(&Function::NAMED, function).unwrap_or("cast")),
         Op::Reshape => format!("reshape{inputs}"),
         Op::Permute(order) => format!("permute{inputs}{}", words(order)),
         Op::Broadcast => format!("broadcast{inputs}"),
@@ -60,7 +60,7 @@ fn statement(value: Value<'_>) -> String {
         Op::Concat(axis) => format!("concat{inputs} {axis}"),
         Op::Reduce(reduction) => {
             let axes = (0..value.rank()).filter(|&axis| value.shape()[axis] != value.input(0).shape()[axis]);
-            format!("{}{inputs}{}", name(&Reduction::NAMED, reduction).unwrap_or_default(), words(axes))
+            format!("{}{inputs}{}", name_of(&Reduction::NAMED, reduction).unwrap_or_default(), words(axes))
         }
         Op::MatMul => format!("matmul{inputs}"),
         Op::Gather => format!("gather{inputs} 1"),
@@ -88,8 +88,4 @@ fn scalar(value: Scalar) -> String {
         Scalar::Float(value) => format!("{value:?}"),
         Scalar::Int(value) => value.to_string(),
     }
-}
-
-fn name<T: PartialEq>(table: &[(&'static str, T)], item: &T) -> Option<&'static str> {
-    table.iter().find(|(_, known)| known == item).map(|&(name, _)| name)
 }

@@ -1,7 +1,7 @@
 //! `GRUUnit` and its gradient.
 
 use ritornello_core::compiler::autodiff::activation_vjp;
-use ritornello_core::gradient::GradientMaker;
+use ritornello_core::gradient::Forward::{Input, Output, OutputGradient};
 use ritornello_core::ir::Function::{Sigmoid, Tanh};
 use ritornello_core::ir::Value;
 use ritornello_core::{Lowering, Result, Sample, Schema, register};
@@ -13,7 +13,8 @@ register!(schemas: [
                      apply the reset gate. A sequence that has ended keeps its state.")
         .output("next_hidden", "`h'`.")
         .lower(forward)
-        .gradient(gradient)
+        .gradient_operator("GRUUnitGradient", &[Input(0), Input(1), Input(2), Input(3), Output(0), OutputGradient(0)],
+                           &[0, 1])
         .sample(sample)
         .sample(|| sample().with("drop_states", true)),
     unit("GRUUnitGradient", "The gradient of `GRUUnit`.")
@@ -54,12 +55,4 @@ fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     let d_candidate = mask.or_zero(activation_vjp(Tanh, n, d_hidden * (1.0 - u)));
     let d_gates = Value::concat(&[hidden.full_like(0.0), d_update, d_candidate], 2)?;
     Ok(vec![mask.or_carried(d_hidden * u, d_hidden), d_gates])
-}
-
-fn gradient(maker: &mut GradientMaker<'_>) -> Result<()> {
-    let def = maker.op().def();
-    let inputs = [def.input.clone(), def.output.clone(), vec![maker.output_gradient(0)?]].concat();
-    let outputs = [maker.input_gradient(0)?, maker.input_gradient(1)?];
-    maker.emit_with_arguments("GRUUnitGradient", &inputs, &outputs);
-    Ok(())
 }

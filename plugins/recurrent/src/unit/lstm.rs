@@ -1,7 +1,7 @@
 //! `LSTMUnit` and its gradient.
 
 use ritornello_core::compiler::autodiff::activation_vjp;
-use ritornello_core::gradient::GradientMaker;
+use ritornello_core::gradient::Forward::{Input, Output, OutputGradient};
 use ritornello_core::ir::Function::{Sigmoid, Tanh};
 use ritornello_core::ir::Value;
 use ritornello_core::{Arg, Lowering, Result, Sample, Schema, register};
@@ -14,7 +14,8 @@ register!(schemas: [
         .output("next_hidden", "`h'`.")
         .output("next_cell", "`c'`.")
         .lower(forward)
-        .gradient(gradient)
+        .gradient_operator("LSTMUnitGradient", &[Input(0), Input(1), Input(2), Input(3), Input(4), Output(0), Output(1),
+                                                 OutputGradient(0), OutputGradient(1)], &[0, 1, 2])
         .sample(|| sample().with("forget_bias", 0.5))
         .sample(|| sample().with("drop_states", true)),
     unit("LSTMUnitGradient", "The gradient of `LSTMUnit`.")
@@ -71,13 +72,4 @@ fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
         mask.or_carried(d_total * f, d_cell),
         Value::concat(&d_gates.map(|gate| mask.or_zero(gate)), 2)?,
     ])
-}
-
-fn gradient(maker: &mut GradientMaker<'_>) -> Result<()> {
-    let def = maker.op().def();
-    let arriving = vec![maker.output_gradient(0)?, maker.output_gradient(1)?];
-    let inputs = [def.input.clone(), def.output.clone(), arriving].concat();
-    let outputs = [maker.input_gradient(0)?, maker.input_gradient(1)?, maker.input_gradient(2)?];
-    maker.emit_with_arguments("LSTMUnitGradient", &inputs, &outputs);
-    Ok(())
 }
