@@ -108,7 +108,7 @@ def test_the_denoiser_agrees_with_onnx_runtime(build, tmp_path, find_model):
 
 
 def test_the_manual_goes_from_pytorch_to_c(build, tmp_path, monkeypatch, capsys):
-    code = dict(re.findall(r"^```(python|c|text)\n(.*?)^```", (ROOT / "docs/c.md").read_text(), re.MULTILINE | re.DOTALL))
+    code = dict(re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/c.md").read_text(), re.MULTILINE | re.DOTALL))
     (tmp_path / "cell.py").write_text(code["python"])
     (tmp_path / "main.c").write_text(code["c"])
     monkeypatch.chdir(tmp_path)

@@ -7,7 +7,7 @@
 | `python`, `sh` | Run |
 | `console` | Run, and held to the output below each `$`. `UPDATE_EXPECT=1` rewrites that |
 
-Rust's documentation tests run the Rust in `cells.md`, and `tests/c` runs the C in `c.md`.
+Rust's documentation tests run the Rust in `cells.md`, and `tests/c` runs `c.md`.
 """
 
 import os
@@ -26,7 +26,7 @@ PAGES = sorted(page for page in ROOT.glob("docs/*.md") if not page.name.startswi
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 COMMAND = r"(?:.*\\\n)*.+\n"
 DECIMAL = re.compile(r"([-+]?\d+\.\d+(?:e[-+]?\d+)?)")
-TESTED_ELSEWHERE = {("cells.md", "rust"), ("c.md", "c"), ("c.md", "sh")}
+TESTED_ELSEWHERE = {("cells.md", "rust"), ("c.md", "python"), ("c.md", "c"), ("c.md", "sh")}
 # Builds and tests, and what needs a GPU, the network or minutes.
 NOT_RUN = re.compile(r"cargo (?!run -p)|pytest|unittest|tests/|pip install|torchrun|nvcc|libsnake_cuda")
 

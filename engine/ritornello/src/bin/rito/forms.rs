@@ -4,16 +4,12 @@ use ritornello_core::execute::{KernelSummary, Report};
 use ritornello_core::ir::kernel::Work;
 use ritornello_core::{Result, ensure};
 
-/// What `rito explain --show` prints.
+/// What `rito explain --show` prints. `docs/tour.md` goes through them.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Form {
-    /// Each loop's step in primitives, and the backward step of its gradient
     Step,
-    /// What stays inside each loop: its cell, its tile, or the kernels of one step
     Cell,
-    /// Every kernel, with the types that it reads and writes
     Kernels,
-    /// The generated CUDA
     Source,
 }
 
@@ -44,6 +40,7 @@ impl Form {
     }
 }
 
+/// What stays inside a loop: its cell, its tile, or the kernels of one step.
 fn inside(work: &Work) -> Option<String> {
     match work {
         Work::Scan(scan) => Some(scan.to_string()),
