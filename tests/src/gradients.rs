@@ -58,6 +58,16 @@ fn in_place_operators_and_overwritten_blobs_keep_their_values() {
 }
 
 #[test]
+fn a_unit_that_overwrites_its_state_keeps_it_for_the_gradient() {
+    for (kind, inputs, outputs, gates) in [("GRUUnit", "h g t", "h", 6), ("LSTMUnit", "h c g t", "h c", 8)] {
+        let step = op("ConstantFill", "", "t").with("shape", [1]).with("dtype", 2);
+        let unit = op(kind, inputs, outputs).with("sequence_lengths", false);
+        let inputs = doubles([("h", &[1, 1, 2]), ("c", &[1, 1, 2]), ("g", &[1, 1, gates])]);
+        check([step, unit, op("Mul", "h c", "loss")], &inputs);
+    }
+}
+
+#[test]
 fn an_output_without_a_gradient_counts_as_zero() {
     let operators = [op("Split", "x", "a unused b"), op("Mul", "a b", "loss")];
     check(operators, &doubles([("x", &[2, 6])]));
