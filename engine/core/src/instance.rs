@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ritornello_ir::{Array, TensorType};
 
 use crate::device::{DeviceOpener, Place};
-use crate::execute::{MemoryEstimate, Report, Runner, Runtime, estimate_memory};
+use crate::execute::{Estimate, Report, Runner, Runtime, estimate};
 use crate::{Blob, Frame, Plan, Result, Tensor, Workspace, ensure, random};
 
 /// All that changes as a plan runs: blobs, kernel state and random counters. It reuses its memory once warm.
@@ -123,8 +123,8 @@ impl Instance {
     }
 
     /// The memory that each operator would need in a run on the present blobs.
-    pub fn estimate_memory(&self) -> Result<Vec<MemoryEstimate>> {
-        estimate_memory(&self.plan.outline, &self.workspace, &self.runtime)
+    pub fn estimate_memory(&self) -> Result<Vec<Estimate>> {
+        estimate(&self.plan.outline, &self.workspace, &self.runtime)
     }
 
     /// Ends the instance and keeps its blobs, for [`Plan::with_initial`].

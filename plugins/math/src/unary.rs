@@ -55,11 +55,8 @@ fn function(name: &str, formula: &str, apply: Formula) -> Schema {
 
 /// A function whose gradient only needs its result.
 fn activation(name: &str, formula: &str, apply: Formula) -> Schema {
-    function(name, formula, apply).sample(any).gradient_operator(
-        &format!("{name}Gradient"),
-        &FROM_OUTPUT,
-        &[0],
-    )
+    let gradient = format!("{name}Gradient");
+    function(name, formula, apply).sample(any).gradient_operator(&gradient, &FROM_OUTPUT, &[0])
 }
 
 fn gradient(name: &str, kept: &str) -> Schema {

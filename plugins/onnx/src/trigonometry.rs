@@ -1,6 +1,6 @@
 //! The circular and hyperbolic functions, and their inverses.
 
-use ritornello_core::ir::{Function, Value};
+use ritornello_core::ir::Value;
 use ritornello_core::{Sample, Schema, register};
 
 use crate::activation::plain;
@@ -12,10 +12,10 @@ const LARGE: f64 = (1 << 27) as f64;
 register!(schemas: [
     plain("Sin", "`sin(X)`", |x| x.sin()),
     plain("Cos", "`cos(X)`", |x| x.cos()),
-    plain("Atan", "`atan(X)`", atan),
+    plain("Atan", "`atan(X)`", |x| x.atan()),
     composed("Tan", 0.0, |x| x.sin() / x.cos()),
-    composed("Asin", 0.0, |x| 2.0 * atan(x / (1.0 + ((1.0 - x) * (1.0 + x)).sqrt()))),
-    composed("Acos", 0.0, |x| 2.0 * atan(((1.0 - x) / (1.0 + x)).sqrt())),
+    composed("Asin", 0.0, |x| 2.0 * (x / (1.0 + ((1.0 - x) * (1.0 + x)).sqrt())).atan()),
+    composed("Acos", 0.0, |x| 2.0 * ((1.0 - x) / (1.0 + x)).sqrt().atan()),
     // From half the argument, so that nothing overflows before the result does.
     composed("Sinh", 0.0, |x| ((x * 0.5).expm1() - (x * -0.5).expm1()) * cosh_of_half(x)),
     composed("Cosh", 0.0, |x| 2.0 * cosh_of_half(x) * cosh_of_half(x) - 1.0),
@@ -35,10 +35,6 @@ fn composed(name: &str, centre: f32, formula: for<'g> fn(Value<'g>) -> Value<'g>
             Ok(vec![formula(x.cast(x.dtype().computed_as())).cast(x.dtype())])
         })
         .sample(move || Sample::new().values(&[2, 2], &[-0.7, 0.0, 0.3, 0.6].map(|x: f32| centre + x)))
-}
-
-fn atan(x: Value<'_>) -> Value<'_> {
-    x.apply(Function::Atan, &[])
 }
 
 fn cosh_of_half(x: Value<'_>) -> Value<'_> {

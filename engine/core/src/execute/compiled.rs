@@ -197,12 +197,8 @@ impl Compiled {
 
     /// The kernels of every run, as parts of a segment with that number.
     pub fn summaries(&self, segment: usize) -> impl Iterator<Item = KernelSummary> {
-        self.program.kernels.iter().zip(self.kernels.describe()).map(move |(kernel, report)| KernelSummary {
-            operator: kernel.origin.to_string(),
-            report,
-            kernel: kernel.clone(),
-            segment,
-        })
+        let kernels = self.program.kernels.iter().cloned().zip(self.kernels.describe());
+        kernels.map(move |(kernel, report)| KernelSummary { report, kernel, segment })
     }
 }
 

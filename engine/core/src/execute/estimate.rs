@@ -15,7 +15,7 @@ use crate::{Blob, CheckedOp, ErrorKind, Needs, Result, Workspace, random};
 
 /// The engine that one operator will run on, and the memory that it will need.
 #[derive(Debug)]
-pub struct MemoryEstimate {
+pub struct Estimate {
     /// Its place in the net.
     pub operator: String,
     /// The engine, whose name is empty for the default one.
@@ -25,11 +25,7 @@ pub struct MemoryEstimate {
 }
 
 /// Walks through a net as a run would, but operator by operator, and launches nothing.
-pub(crate) fn estimate_memory(
-    outline: &Outline,
-    workspace: &Workspace,
-    runtime: &Runtime,
-) -> Result<Vec<MemoryEstimate>> {
+pub(crate) fn estimate(outline: &Outline, workspace: &Workspace, runtime: &Runtime) -> Result<Vec<Estimate>> {
     let mut workspace = workspace.clone();
     let mut estimates = Vec::new();
     for (index, op) in outline.net.ops().iter().enumerate() {
@@ -37,15 +33,11 @@ pub(crate) fn estimate_memory(
             Estimator { op, workspace: &workspace, runtime, tracer: Tracer::new(&workspace, runtime) };
         let lowered = unless_declined(estimator.tracer.lower(std::slice::from_ref(op)))?;
         let lowered = lowered.map(|(_, blobs)| blobs.locals());
-        let mut needed = lowered.clone();
-        needed
-            .iter_mut()
-            .for_each(|all| all.retain(|(name, _)| outline.liveness.is_needed_from(name, index + 1)));
+        let is_needed = |(name, _): &(String, _)| outline.liveness.is_needed_from(name, index + 1);
+        let needed = lowered.clone().map(|all| Vec::from_iter(all.into_iter().filter(is_needed)));
         estimates.push(estimator.choose(&outline.methods[index], needed.as_deref())?);
         let written = match lowered {
-            Some(values) => {
-                values.into_iter().map(|(name, value)| Ok((name, estimator.blob(value)?))).collect()
-            }
+            Some(all) => all.into_iter().map(|(name, x)| Ok((name, estimator.blob(x)?))).collect(),
             None => estimator.inferred(),
         };
         written?.into_iter().for_each(|(name, blob): (String, Blob)| drop(workspace.set(&name, blob)));
@@ -63,13 +55,9 @@ struct Estimator<'a> {
 
 impl Estimator<'_> {
     /// Asks the first method that would not decline. `needed` is what the lowering writes, if it took the inputs.
-    fn choose<'g>(
-        &'g self,
-        methods: &[Method],
-        needed: Option<&[(String, Value<'g>)]>,
-    ) -> Result<MemoryEstimate> {
+    fn choose<'g>(&'g self, methods: &[Method], needed: Option<&[(String, Value<'g>)]>) -> Result<Estimate> {
         let estimate = |engine: &str, needs| {
-            Ok(MemoryEstimate { operator: self.op.label().to_string(), engine: engine.into(), needs })
+            Ok(Estimate { operator: self.op.label().to_string(), engine: engine.into(), needs })
         };
         for method in methods {
             match (method, needed) {

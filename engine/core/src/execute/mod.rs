@@ -12,8 +12,8 @@ mod segment;
 mod trace;
 
 pub use compiled::Compiled;
-pub use estimate::MemoryEstimate;
-pub(crate) use estimate::estimate_memory;
+pub use estimate::Estimate;
+pub(crate) use estimate::estimate;
 pub use report::{KernelSummary, LoopReport, OperatorReport, Report};
 pub use runner::Runner;
 pub use runtime::Runtime;

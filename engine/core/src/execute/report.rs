@@ -61,8 +61,6 @@ impl LoopReport {
 /// One generated kernel.
 #[derive(Debug)]
 pub struct KernelSummary {
-    /// The operator that it works for.
-    pub operator: String,
     /// How the device runs it.
     pub report: KernelReport,
     /// What it computes.
@@ -79,8 +77,8 @@ impl KernelSummary {
 
     /// How such a kernel ran.
     pub fn as_loop(&self) -> LoopReport {
-        let KernelReport { method, detail, .. } = &self.report;
-        LoopReport { operator: self.operator.clone(), schedule: method.clone(), detail: detail.clone() }
+        let (operator, KernelReport { method, detail, .. }) = (self.kernel.origin.to_string(), &self.report);
+        LoopReport { operator, schedule: method.clone(), detail: detail.clone() }
     }
 }
 
@@ -114,8 +112,7 @@ impl Runner {
 impl Report {
     fn add_lowered(&mut self, op: &CheckedOp) {
         self.add_operator(op, "", true);
-        let is_scan =
-            |summary: &&KernelSummary| summary.is_loop() && summary.operator.starts_with(&**op.label());
+        let is_scan = |x: &&KernelSummary| x.is_loop() && x.kernel.origin.starts_with(&**op.label());
         let mut scans = self.kernels.iter().filter(is_scan).map(KernelSummary::as_loop);
         let (operator, detail) = (op.label().to_string(), String::new());
         if op.schema().is_loop {

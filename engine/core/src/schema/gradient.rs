@@ -48,15 +48,8 @@ impl<'a> GradientMaker<'a> {
         input_gradients: Vec<String>,
     ) -> Self {
         let (inputs, outputs) = (op.def().input.clone(), op.def().output.clone());
-        Self {
-            op,
-            inputs,
-            outputs,
-            output_gradients,
-            input_gradients,
-            emitted: Vec::new(),
-            replacement: None,
-        }
+        let (emitted, replacement) = Default::default();
+        Self { op, inputs, outputs, output_gradients, input_gradients, emitted, replacement }
     }
 
     /// Sets the names that the forward inputs and outputs have once the whole forward pass has run.

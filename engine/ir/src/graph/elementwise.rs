@@ -45,7 +45,7 @@ macro_rules! binary {
 
 impl<'g> Value<'g> {
     unary!(abs => Abs, exp => Exp, expm1 => Expm1, log => Log, log1p => Log1p, sqrt => Sqrt, tanh => Tanh);
-    unary!(sigmoid => Sigmoid, sin => Sin, cos => Cos, erf => Erf, floor => Floor, round => Round);
+    unary!(sigmoid => Sigmoid, sin => Sin, cos => Cos, atan => Atan, erf => Erf, floor => Floor, round => Round);
     binary!(pow => Pow, max => Max, min => Min, eq => Eq, lt => Lt, le => Le);
 
     /// Whether each element is greater than the other's.

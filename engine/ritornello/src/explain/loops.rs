@@ -103,7 +103,7 @@ fn counted(descriptions: impl Iterator<Item = String>) -> Vec<String> {
 
 /// The kernels of an operator and of its step nets.
 fn working_for<'a>(label: &'a str, kernels: &'a [KernelSummary]) -> impl Iterator<Item = &'a KernelSummary> {
-    kernels.iter().filter(move |kernel| kernel.operator.starts_with(label))
+    kernels.iter().filter(move |summary| summary.kernel.origin.starts_with(label))
 }
 
 fn scan(summary: &KernelSummary) -> Option<&Scan> {

@@ -104,9 +104,9 @@ impl Explanation {
 }
 
 impl Kernel {
-    fn new(KernelSummary { operator, report, kernel, .. }: KernelSummary) -> Self {
+    fn new(KernelSummary { report, kernel, .. }: KernelSummary) -> Self {
         Self {
-            operator,
+            operator: kernel.origin.to_string(),
             work: describe(&kernel.work),
             method: report.method,
             detail: report.detail,

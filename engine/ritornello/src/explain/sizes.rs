@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ritornello_core::execute::MemoryEstimate;
+use ritornello_core::execute::Estimate;
 use serde::Serialize;
 
 /// What one operator will need, from [`Session::sizes`](crate::Session::sizes).
@@ -32,7 +32,7 @@ pub struct Bytes {
 }
 
 impl Sizes {
-    pub(crate) fn new(MemoryEstimate { operator, engine, needs }: MemoryEstimate) -> Self {
+    pub(crate) fn new(Estimate { operator, engine, needs }: Estimate) -> Self {
         let bytes = needs.map(|needs| Bytes {
             workspace: needs.workspace_bytes,
             tape: needs.tape_bytes,

@@ -19,7 +19,7 @@ impl Form {
         let each_kernel = |body: fn(&KernelSummary) -> Option<String>| {
             let listed = |kernel: &KernelSummary| {
                 let work = ritornello::explain::describe(&kernel.kernel.work);
-                Some(format!("// {}: {work}\n{}", kernel.operator, body(kernel)?))
+                Some(format!("// {}: {work}\n{}", kernel.kernel.origin, body(kernel)?))
             };
             report.kernels.iter().filter_map(listed).collect()
         };
