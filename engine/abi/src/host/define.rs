@@ -4,8 +4,9 @@ use std::ptr;
 
 use ritornello_core::{CheckedOp, Context, KernelDef, Operator, Result, Schema, bail};
 
-use super::{Call, Stage, call, get, misplaced, serve};
-use crate::{convert, declaration, sys};
+use super::{PluginCall, Stage, call, get, misplaced, serve};
+use crate::sys::{self, Rito, Status};
+use crate::{convert, declaration};
 
 /// What one library defines.
 #[derive(Default)]
@@ -30,7 +31,7 @@ pub(super) struct Data(pub sys::Data);
 
 // SAFETY: the header tells plugins that their data is used from any thread.
 unsafe impl Send for Data {}
-// SAFETY: as above.
+// SAFETY: the header tells plugins that several threads may use their data at once.
 unsafe impl Sync for Data {}
 
 impl Data {
@@ -68,7 +69,7 @@ impl Callback {
     }
 }
 
-impl Call<'_, '_> {
+impl PluginCall<'_, '_> {
     fn definitions(&mut self) -> Result<&mut Definitions> {
         match &mut self.stage {
             Stage::Load(definitions) => Ok(definitions),
@@ -77,11 +78,8 @@ impl Call<'_, '_> {
     }
 }
 
-pub(super) unsafe extern "C" fn define_operator(
-    rito: *mut sys::Rito,
-    given: *const sys::Operator,
-) -> sys::Status {
-    // SAFETY: see the parent module.
+pub unsafe extern "C" fn define_operator(rito: *mut Rito, given: *const sys::Operator) -> Status {
+    // SAFETY: the plugin passes its table, and null or a definition whose schema is a C string.
     unsafe {
         serve(rito, |call| {
             let given = get(given)?;
@@ -118,11 +116,8 @@ fn with_callbacks(mut schema: Schema, given: &sys::Operator) -> Schema {
     schema
 }
 
-pub(super) unsafe extern "C" fn define_kernel(
-    rito: *mut sys::Rito,
-    given: *const sys::Kernel,
-) -> sys::Status {
-    // SAFETY: see the parent module.
+pub unsafe extern "C" fn define_kernel(rito: *mut Rito, given: *const sys::Kernel) -> Status {
+    // SAFETY: the plugin passes its table, and null or a definition whose names are C strings.
     unsafe {
         serve(rito, |call| {
             let given = get(given)?;

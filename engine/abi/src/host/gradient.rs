@@ -6,10 +6,11 @@ use ritornello_core::gradient::GradientMaker;
 use ritornello_core::proto::{OperatorDef, text};
 use ritornello_core::{Error, Result, bail};
 
-use super::{Call, Stage, attempt, misplaced, serve};
-use crate::{convert, sys};
+use super::{PluginCall, Stage, attempt, misplaced, serve};
+use crate::convert;
+use crate::sys::{self, Rito, Status, Text};
 
-impl<'g> Call<'_, 'g> {
+impl<'g> PluginCall<'_, 'g> {
     fn maker(&mut self) -> Result<&mut GradientMaker<'g>> {
         match &mut self.stage {
             Stage::Gradient(maker) => Ok(maker),
@@ -19,25 +20,25 @@ impl<'g> Call<'_, 'g> {
 
     /// # Safety
     /// `names` points to `count` strings, each of which may be null.
-    unsafe fn names(&self, names: *const sys::Text, count: usize) -> Result<Vec<String>> {
-        let name = |&name: &sys::Text| match name.is_null() {
+    unsafe fn names(&self, names: *const Text, count: usize) -> Result<Vec<String>> {
+        let name = |&name: &Text| match name.is_null() {
             true => Err(self.earlier_failure("expected a blob's name, but got NULL")),
-            // SAFETY: as the caller promises.
+            // SAFETY: each name that is not null is a C string, which is copied here.
             false => unsafe { convert::text(name) }.map(String::from),
         };
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller has `count` pointers at `names`.
         unsafe { convert::slice(names, count) }?.iter().map(name).collect()
     }
 }
 
-pub(super) unsafe extern "C" fn has_gradient(rito: *mut sys::Rito, output: i32) -> i32 {
-    // SAFETY: see the parent module.
+pub unsafe extern "C" fn has_gradient(rito: *mut Rito, output: i32) -> i32 {
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { attempt(rito, |call| Ok(call.maker()?.has_output_gradient(convert::size(output)?))) }
         .map_or(0, i32::from)
 }
 
-pub(super) unsafe extern "C" fn blob(rito: *mut sys::Rito, role: i32, index: i32) -> sys::Text {
-    let name = |call: &mut Call<'_, '_>| {
+pub unsafe extern "C" fn blob(rito: *mut Rito, role: i32, index: i32) -> Text {
+    let name = |call: &mut PluginCall<'_, '_>| {
         let (maker, index) = (call.maker()?, convert::size(index)?);
         let name = match role {
             sys::INPUT => maker.input(index),
@@ -48,20 +49,20 @@ pub(super) unsafe extern "C" fn blob(rito: *mut sys::Rito, role: i32, index: i32
         };
         call.lend_text(name?)
     };
-    // SAFETY: see the parent module.
+    // SAFETY: the plugin passes back the table of the call in progress.
     unsafe { attempt(rito, name) }.unwrap_or(ptr::null())
 }
 
-pub(super) unsafe extern "C" fn emit(
-    rito: *mut sys::Rito,
-    kind: sys::Text,
-    inputs: *const sys::Text,
+pub unsafe extern "C" fn emit(
+    rito: *mut Rito,
+    kind: Text,
+    inputs: *const Text,
     input_count: usize,
-    outputs: *const sys::Text,
+    outputs: *const Text,
     output_count: usize,
-    fields: sys::Text,
-) -> sys::Status {
-    // SAFETY: see the parent module.
+    fields: Text,
+) -> Status {
+    // SAFETY: the plugin passes its table, C strings, and two lists of them with their true lengths.
     unsafe {
         serve(rito, |call| {
             let (input, output) = (call.names(inputs, input_count)?, call.names(outputs, output_count)?);

@@ -1,7 +1,7 @@
 //! The engine's side: the `Rito` that a plugin's callbacks are handed.
 //!
 //! Each member is an `extern "C"` function, safe to call as the header describes. Its `rito` is the table at
-//! the start of a [`Call`], and its pointers are null or valid. The `SAFETY` comments here rest on that.
+//! the start of a [`PluginCall`], and its pointers are null or valid.
 
 mod arguments;
 mod define;
@@ -21,13 +21,14 @@ use ritornello_core::{CheckedOp, Context, Error, Lowering, Result, bail};
 
 pub use define::{Definitions, definitions};
 
-use crate::{convert, sys};
+use crate::convert;
+use crate::sys::{self, Rito, Status, Text};
 
 /// One call into a plugin.
 #[repr(C)]
-struct Call<'a, 'g> {
+struct PluginCall<'a, 'g> {
     /// First, so that a pointer to the table is a pointer to the call.
-    table: sys::Rito,
+    table: Rito,
     op: Option<&'a CheckedOp>,
     stage: Stage<'a, 'g>,
     failure: Option<Error>,
@@ -57,14 +58,14 @@ enum Stage<'a, 'g> {
 fn call<'a>(
     op: Option<&'a CheckedOp>,
     stage: Stage<'a, '_>,
-    callback: impl FnOnce(*mut sys::Rito) -> sys::Status,
+    callback: impl FnOnce(*mut Rito) -> Status,
 ) -> Result<()> {
     let stream = match &stage {
         Stage::Run(context) => context.device().stream()?,
         _ => 0,
     };
     let table = table(op, stream);
-    let mut call = Call { table, op, stage, failure: None, texts: Vec::new(), tensors: Vec::new() };
+    let mut call = PluginCall { table, op, stage, failure: None, texts: Vec::new(), tensors: Vec::new() };
     match (callback((&raw mut call).cast()), call.failure) {
         (sys::OK, _) => Ok(()),
         (status, Some(failure)) => Err(convert::error(status, failure)),
@@ -73,9 +74,9 @@ fn call<'a>(
     }
 }
 
-fn table(op: Option<&CheckedOp>, stream: usize) -> sys::Rito {
+fn table(op: Option<&CheckedOp>, stream: usize) -> Rito {
     let place = op.map_or(Place::Cpu, CheckedOp::place);
-    sys::Rito {
+    Rito {
         fail,
         last_failure,
         log,
@@ -118,7 +119,7 @@ fn table(op: Option<&CheckedOp>, stream: usize) -> sys::Rito {
     }
 }
 
-impl<'a, 'g> Call<'a, 'g> {
+impl<'a, 'g> PluginCall<'a, 'g> {
     fn context(&mut self) -> Result<&mut dyn Context> {
         match &mut self.stage {
             Stage::Run(context) => Ok(*context),
@@ -126,7 +127,7 @@ impl<'a, 'g> Call<'a, 'g> {
         }
     }
 
-    fn lend_text(&mut self, text: impl Into<Vec<u8>>) -> Result<sys::Text> {
+    fn lend_text(&mut self, text: impl Into<Vec<u8>>) -> Result<Text> {
         Ok(self.texts.push_mut(convert::c_text(text)?).as_ptr())
     }
 
@@ -145,11 +146,11 @@ fn misplaced<T>(callback: &str) -> Result<T> {
 /// # Safety
 /// `rito` is the table of a call in progress.
 unsafe fn attempt<T>(
-    rito: *mut sys::Rito,
-    work: impl FnOnce(&mut Call<'_, '_>) -> Result<T>,
-) -> std::result::Result<T, sys::Status> {
+    rito: *mut Rito,
+    work: impl FnOnce(&mut PluginCall<'_, '_>) -> Result<T>,
+) -> std::result::Result<T, Status> {
     // SAFETY: the pointer was made from the whole call, which waits for the plugin meanwhile.
-    let call = unsafe { &mut *rito.cast::<Call<'_, '_>>() };
+    let call = unsafe { &mut *rito.cast::<PluginCall<'_, '_>>() };
     convert::catching(|| work(call)).map_err(|error| convert::status(call.failure.insert(error)))
 }
 
@@ -157,8 +158,8 @@ unsafe fn attempt<T>(
 ///
 /// # Safety
 /// As for [`attempt`].
-unsafe fn serve(rito: *mut sys::Rito, work: impl FnOnce(&mut Call<'_, '_>) -> Result<()>) -> sys::Status {
-    // SAFETY: as the caller promises.
+unsafe fn serve(rito: *mut Rito, work: impl FnOnce(&mut PluginCall<'_, '_>) -> Result<()>) -> Status {
+    // SAFETY: `rito` is the table of a call in progress, which is all that `attempt` needs.
     unsafe { attempt(rito, work) }.err().unwrap_or(sys::OK)
 }
 
@@ -166,7 +167,7 @@ unsafe fn serve(rito: *mut sys::Rito, work: impl FnOnce(&mut Call<'_, '_>) -> Re
 /// `place` is null or valid for writing.
 unsafe fn put<T>(place: *mut T, value: T) -> Result<()> {
     ritornello_core::ensure!(!place.is_null(), "expected a place for the result, but got NULL");
-    // SAFETY: as the caller promises.
+    // SAFETY: `place` is not null, so it is valid for writing.
     unsafe { place.write(value) };
     Ok(())
 }
@@ -174,18 +175,18 @@ unsafe fn put<T>(place: *mut T, value: T) -> Result<()> {
 /// # Safety
 /// `pointer` is null or valid for `'a`.
 unsafe fn get<'a, T>(pointer: *const T) -> Result<&'a T> {
-    // SAFETY: as the caller promises.
+    // SAFETY: `as_ref` handles null, and any other pointer is valid for `'a`.
     unsafe { pointer.as_ref() }.ok_or_else(|| Error::invalid("expected a pointer, but got NULL"))
 }
 
-unsafe extern "C" fn fail(rito: *mut sys::Rito, status: sys::Status, message: sys::Text) -> sys::Status {
-    // SAFETY: see the module.
+unsafe extern "C" fn fail(rito: *mut Rito, status: Status, message: Text) -> Status {
+    // SAFETY: the plugin passes its table, and a C string or null as the message.
     unsafe { serve(rito, |_| Err(convert::error(status, convert::message(message)))) };
     status
 }
 
-unsafe extern "C" fn last_failure(rito: *mut sys::Rito, message: *mut sys::Text) -> sys::Status {
-    // SAFETY: see the module.
+unsafe extern "C" fn last_failure(rito: *mut Rito, message: *mut Text) -> Status {
+    // SAFETY: the plugin passes its table, and room for a pointer or null.
     let outcome = unsafe {
         attempt(rito, |call| {
             let words = call.failure.as_ref().map(convert::c_message).unwrap_or_default();
@@ -196,9 +197,9 @@ unsafe extern "C" fn last_failure(rito: *mut sys::Rito, message: *mut sys::Text)
     outcome.unwrap_or_else(|status| status)
 }
 
-unsafe extern "C" fn log(level: i32, message: sys::Text) {
+unsafe extern "C" fn log(level: i32, message: Text) {
     const TARGET: &str = "ritornello::plugin";
-    // SAFETY: see the module.
+    // SAFETY: the plugin passes a C string or null.
     let message = unsafe { convert::message(message) };
     match level {
         ..=sys::ERROR => tracing::error!(target: TARGET, "{message}"),

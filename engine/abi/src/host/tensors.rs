@@ -6,8 +6,9 @@ use std::sync::Arc;
 use ritornello_core::ir::{Array, TensorType};
 use ritornello_core::{Error, Output, Result};
 
-use super::{Call, Stage, get, put, serve};
-use crate::{convert, sys};
+use super::{PluginCall, Stage, get, put, serve};
+use crate::convert;
+use crate::sys::{self, Rito, Status};
 
 /// A `RitoOwner`: what the pointers of one `RitoTensor` lead into.
 pub(super) struct Lent {
@@ -15,7 +16,7 @@ pub(super) struct Lent {
     _memory: Box<dyn Send + Sync>,
 }
 
-impl Call<'_, '_> {
+impl PluginCall<'_, '_> {
     fn lend(&mut self, ty: &TensorType, address: usize, memory: impl Send + Sync + 'static) -> sys::Tensor {
         let lent = Lent { shape: convert::integers(&ty.shape), _memory: Box::new(memory) };
         let lent = self.tensors.push_mut(Arc::new(lent));
@@ -58,21 +59,13 @@ fn absent(role: &str, index: usize) -> Error {
     Error::invalid(format_args!("there is no {role} {index}"))
 }
 
-pub(super) unsafe extern "C" fn input(
-    rito: *mut sys::Rito,
-    index: i32,
-    tensor: *mut sys::Tensor,
-) -> sys::Status {
-    // SAFETY: see the parent module.
+pub unsafe extern "C" fn input(rito: *mut Rito, index: i32, tensor: *mut sys::Tensor) -> Status {
+    // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe { serve(rito, |call| put(tensor, call.input(convert::size(index)?)?)) }
 }
 
-pub(super) unsafe extern "C" fn output(
-    rito: *mut sys::Rito,
-    index: i32,
-    tensor: *mut sys::Tensor,
-) -> sys::Status {
-    // SAFETY: see the parent module.
+pub unsafe extern "C" fn output(rito: *mut Rito, index: i32, tensor: *mut sys::Tensor) -> Status {
+    // SAFETY: the plugin passes its table, and null or a writable tensor whose shape has `rank` elements.
     unsafe {
         serve(rito, |call| match get(tensor)? {
             sys::Tensor { dtype: 0, .. } if matches!(call.stage, Stage::Infer { .. }) => Ok(()),
@@ -81,12 +74,8 @@ pub(super) unsafe extern "C" fn output(
     }
 }
 
-pub(super) unsafe extern "C" fn host_input(
-    rito: *mut sys::Rito,
-    index: i32,
-    tensor: *mut sys::Tensor,
-) -> sys::Status {
-    // SAFETY: see the parent module.
+pub unsafe extern "C" fn host_input(rito: *mut Rito, index: i32, tensor: *mut sys::Tensor) -> Status {
+    // SAFETY: the plugin passes its table, and room for a tensor or null.
     unsafe {
         serve(rito, |call| {
             let array = call.context()?.host_input(convert::size(index)?)?;
@@ -95,8 +84,8 @@ pub(super) unsafe extern "C" fn host_input(
     }
 }
 
-pub(super) unsafe extern "C" fn scratch(rito: *mut sys::Rito, tensor: *mut sys::Tensor) -> sys::Status {
-    // SAFETY: see the parent module.
+pub unsafe extern "C" fn scratch(rito: *mut Rito, tensor: *mut sys::Tensor) -> Status {
+    // SAFETY: the plugin passes its table, and null or a writable tensor whose shape has `rank` elements.
     unsafe {
         serve(rito, |call| {
             let memory = call.context()?.scratch(convert::tensor_type(get(tensor)?)?)?;
@@ -105,14 +94,14 @@ pub(super) unsafe extern "C" fn scratch(rito: *mut sys::Rito, tensor: *mut sys::
     }
 }
 
-pub(super) unsafe extern "C" fn retain(owner: sys::Owner) {
+pub unsafe extern "C" fn retain(owner: sys::Owner) {
     if !owner.is_null() {
         // SAFETY: an owner comes from an `Arc<Lent>`, which the call or an earlier `retain` still holds.
         unsafe { Arc::increment_strong_count(owner.cast::<Lent>()) };
     }
 }
 
-pub(super) unsafe extern "C" fn release(owner: sys::Owner) {
+pub unsafe extern "C" fn release(owner: sys::Owner) {
     if !owner.is_null() {
         // SAFETY: this gives up the count that one `retain` took.
         unsafe { Arc::decrement_strong_count(owner.cast::<Lent>()) };

@@ -17,6 +17,20 @@ use ritornello_ir::{Function, Graph, Result, TypeError, Value};
 
 use crate::steps;
 use cotangent::Cotangent;
+pub use rules::{activation_vjp, elementwise_vjp};
+
+/// The gradients of a formula's arguments, which are an array or a vector, given those of its results.
+pub fn vjp<'g, A: Clone + AsMut<[Value<'g>]>, E: From<TypeError>>(
+    mut arguments: A,
+    cotangents: &[Value<'g>],
+    formula: impl FnOnce(A) -> std::result::Result<Vec<Value<'g>>, E>,
+) -> std::result::Result<A, E> {
+    let mut recording = Recording::new(arguments.as_mut()[0].graph());
+    arguments.as_mut().iter_mut().for_each(|argument| *argument = recording.argument(*argument));
+    let results: Vec<_> = formula(arguments.clone())?.into_iter().zip(cotangents.iter().copied()).collect();
+    arguments.as_mut().copy_from_slice(&recording.gradients(&results)?);
+    Ok(arguments)
+}
 
 /// A computation that is being built in order to be differentiated.
 pub struct Recording<'g> {

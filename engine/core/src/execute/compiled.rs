@@ -7,8 +7,7 @@ use ritornello_ir::kernel::{Buffer, Program};
 use ritornello_ir::{Graph, Value};
 
 use super::{KernelSummary, Runtime};
-use crate::device::{Address, Binding, Device, Executable, Memory, Place};
-use crate::tensor::fresh_stamp;
+use crate::device::{Address, Binding, Device, Executable, Memory, Place, fresh_stamp};
 use crate::{Error, Result, Tensor};
 
 /// A graph that is ready to launch.
@@ -105,7 +104,7 @@ impl Compiled {
                 _ => {}
             }
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: every input and output was just bound to a tensor on this device, of the graph's type.
         unsafe { self.launch_as_bound() }
     }
 
@@ -127,7 +126,7 @@ impl Compiled {
                 _ => {}
             }
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: every input and output was just bound to an address that the caller holds valid.
         let launched = unsafe { self.launch_as_bound() };
         self.release();
         launched.and_then(|()| self.report_fault())
@@ -203,12 +202,8 @@ impl Compiled {
 
     /// The kernels of every run, as parts of a segment with that number.
     pub fn summaries(&self, segment: usize) -> impl Iterator<Item = KernelSummary> {
-        self.program.kernels.iter().zip(self.kernels.describe()).map(move |(kernel, report)| KernelSummary {
-            operator: kernel.origin.to_string(),
-            report,
-            kernel: kernel.clone(),
-            segment,
-        })
+        let kernels = self.program.kernels.iter().cloned().zip(self.kernels.describe());
+        kernels.map(move |(kernel, report)| KernelSummary { report, kernel, segment })
     }
 }
 

@@ -1,5 +1,8 @@
 //! How the last run went.
 
+use std::sync::Arc;
+
+use ritornello_ir::graph::Loop;
 use ritornello_ir::kernel::{Kernel, Work};
 
 use super::Runner;
@@ -14,6 +17,8 @@ use crate::net::Method;
 pub struct Report {
     pub operators: Vec<OperatorReport>,
     pub loops: Vec<LoopReport>,
+    /// Each loop that reached the compiler as a step, with its origin. A step net that fuses is never one.
+    pub steps: Vec<(Arc<str>, Arc<Loop>)>,
     /// The generated kernels, in the order that they ran.
     pub kernels: Vec<KernelSummary>,
     /// Memory for values that no blob holds.
@@ -56,8 +61,6 @@ impl LoopReport {
 /// One generated kernel.
 #[derive(Debug)]
 pub struct KernelSummary {
-    /// The operator that it works for.
-    pub operator: String,
     /// How the device runs it.
     pub report: KernelReport,
     /// What it computes.
@@ -74,8 +77,8 @@ impl KernelSummary {
 
     /// How such a kernel ran.
     pub fn as_loop(&self) -> LoopReport {
-        let KernelReport { method, detail, .. } = &self.report;
-        LoopReport { operator: self.operator.clone(), schedule: method.clone(), detail: detail.clone() }
+        let (operator, KernelReport { method, detail, .. }) = (self.kernel.origin.to_string(), &self.report);
+        LoopReport { operator, schedule: method.clone(), detail: detail.clone() }
     }
 }
 
@@ -89,6 +92,7 @@ impl Runner {
             match (&self.outline.methods[index][choice], slot.segments.first()) {
                 (Method::Lowering, Some(Segment { body: Ok(body), .. })) => {
                     report.scratch_bytes += body.compiled.arena_bytes;
+                    report.steps.extend(body.steps.iter().cloned());
                     report.kernels.extend(body.compiled.summaries(index));
                     ops[index..index + body.length].iter().for_each(|op| report.add_lowered(op));
                 }
@@ -108,8 +112,7 @@ impl Runner {
 impl Report {
     fn add_lowered(&mut self, op: &CheckedOp) {
         self.add_operator(op, "", true);
-        let is_scan =
-            |summary: &&KernelSummary| summary.is_loop() && summary.operator.starts_with(&**op.label());
+        let is_scan = |x: &&KernelSummary| x.is_loop() && x.kernel.origin.starts_with(&**op.label());
         let mut scans = self.kernels.iter().filter(is_scan).map(KernelSummary::as_loop);
         let (operator, detail) = (op.label().to_string(), String::new());
         if op.schema().is_loop {

@@ -107,9 +107,9 @@ impl Explanation {
 }
 
 impl Kernel {
-    fn new(KernelSummary { operator, report, kernel, .. }: KernelSummary) -> Self {
+    fn new(KernelSummary { report, kernel, .. }: KernelSummary) -> Self {
         Self {
-            operator,
+            operator: kernel.origin.to_string(),
             work: describe(&kernel.work),
             method: report.method,
             detail: report.detail,
@@ -119,7 +119,9 @@ impl Kernel {
     }
 }
 
-fn describe(work: &Work) -> String {
+/// What a kernel computes, with sizes. Internal to Ritornello's own crates.
+#[doc(hidden)]
+pub fn describe(work: &Work) -> String {
     match work {
         Work::Map(map) => format!("elementwise {:?}", map.formula.shape),
         Work::Reduce(reduce) => format!("reduction of {:?}", reduce.formula.shape),

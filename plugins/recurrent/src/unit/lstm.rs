@@ -1,6 +1,8 @@
 //! `LSTMUnit` and its gradient.
 
-use ritornello_core::gradient::GradientMaker;
+use ritornello_core::compiler::autodiff::activation_vjp;
+use ritornello_core::gradient::Forward::{Input, Output, OutputGradient};
+use ritornello_core::ir::Function::{Sigmoid, Tanh};
 use ritornello_core::ir::Value;
 use ritornello_core::{Arg, Lowering, Result, Sample, Schema, register};
 
@@ -12,7 +14,8 @@ register!(schemas: [
         .output("next_hidden", "`h'`.")
         .output("next_cell", "`c'`.")
         .lower(forward)
-        .gradient(gradient)
+        .gradient_operator("LSTMUnitGradient", &[Input(0), Input(1), Input(2), Input(3), Input(4), Output(0), Output(1),
+                                                 OutputGradient(0), OutputGradient(1)], &[0, 1, 2])
         .sample(|| sample().with("forget_bias", 0.5))
         .sample(|| sample().with("drop_states", true)),
     unit("LSTMUnitGradient", "The gradient of `LSTMUnit`.")
@@ -57,25 +60,16 @@ fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     let ([_, cell, _], mask, [_, next_cell, d_hidden, d_cell]) = Mask::amid(op)?;
     let [i, f, o, g] = activations(op)?;
     let squashed = next_cell.tanh();
-    let d_total = d_cell + d_hidden * o * (1.0 - squashed * squashed);
+    let d_total = d_cell + activation_vjp(Tanh, squashed, d_hidden * o);
     let d_gates = [
-        d_total * g * i * (1.0 - i),
-        d_total * cell * f * (1.0 - f),
-        d_hidden * squashed * o * (1.0 - o),
-        d_total * i * (1.0 - g * g),
+        activation_vjp(Sigmoid, i, d_total * g),
+        activation_vjp(Sigmoid, f, d_total * cell),
+        activation_vjp(Sigmoid, o, d_hidden * squashed),
+        activation_vjp(Tanh, g, d_total * i),
     ];
     Ok(vec![
         mask.or_carried(d_hidden.full_like(0.0), d_hidden),
         mask.or_carried(d_total * f, d_cell),
         Value::concat(&d_gates.map(|gate| mask.or_zero(gate)), 2)?,
     ])
-}
-
-fn gradient(maker: &mut GradientMaker<'_>) -> Result<()> {
-    let def = maker.op().def();
-    let arriving = vec![maker.output_gradient(0)?, maker.output_gradient(1)?];
-    let inputs = [def.input.clone(), def.output.clone(), arriving].concat();
-    let outputs = [maker.input_gradient(0)?, maker.input_gradient(1)?, maker.input_gradient(2)?];
-    maker.emit_with_arguments("LSTMUnitGradient", &inputs, &outputs);
-    Ok(())
 }

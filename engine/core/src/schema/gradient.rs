@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use ritornello_schemas::OperatorDef;
 
-use super::fills;
 use crate::{CheckedOp, Error, Result};
+
+/// The operator that fills the gradient of an output that nothing depends on.
+pub(crate) const ZEROS: &str = "ZerosLike";
 
 /// Emits the gradient operators for one use of an operator.
 pub type MakeFn = dyn Fn(&mut GradientMaker<'_>) -> Result<()> + Send + Sync;
@@ -46,15 +48,8 @@ impl<'a> GradientMaker<'a> {
         input_gradients: Vec<String>,
     ) -> Self {
         let (inputs, outputs) = (op.def().input.clone(), op.def().output.clone());
-        Self {
-            op,
-            inputs,
-            outputs,
-            output_gradients,
-            input_gradients,
-            emitted: Vec::new(),
-            replacement: None,
-        }
+        let (emitted, replacement) = Default::default();
+        Self { op, inputs, outputs, output_gradients, input_gradients, emitted, replacement }
     }
 
     /// Sets the names that the forward inputs and outputs have once the whole forward pass has run.
@@ -95,7 +90,7 @@ impl<'a> GradientMaker<'a> {
     }
 
     /// Renames the gradients of all other inputs, so that what is written there is dropped.
-    pub(super) fn keep_input_gradients(&mut self, kept: &[usize]) {
+    pub(crate) fn keep_input_gradients(&mut self, kept: &[usize]) {
         let others = self.input_gradients.iter_mut().enumerate().filter(|(index, _)| !kept.contains(index));
         others.for_each(|(_, name)| *name = format!("_{name}_unused"));
     }
@@ -112,7 +107,7 @@ impl<'a> GradientMaker<'a> {
             return Ok(name.clone());
         }
         let zeros = format!("{output}_grad_zeros");
-        self.emit(OperatorDef::new(fills::ZEROS, [&output], [&zeros]));
+        self.emit(OperatorDef::new(ZEROS, [&output], [&zeros]));
         self.output_gradients[index] = Some(zeros.clone());
         Ok(zeros)
     }
