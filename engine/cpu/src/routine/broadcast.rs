@@ -51,6 +51,11 @@ pub fn scale_and_add(isa: InstructionSet) -> Routine {
     with_isa!(isa, |I| with_scalars!(I, [s], |a, b| I::mul_add(s, a, b)))
 }
 
+/// `b - s * a`, with the product rounded.
+pub fn scale_and_subtract(isa: InstructionSet) -> Routine {
+    with_isa!(isa, |I| with_scalars!(I, [s], |a, b| b - s * a))
+}
+
 /// The sum of two products, of which only the second is rounded. Either may have a scalar for its first factor.
 pub fn two_products(isa: InstructionSet, have_scalars: [bool; 2]) -> Routine {
     with_isa!(isa, |I| match have_scalars {

@@ -3,7 +3,7 @@
 //! Which multiplications are fused into additions does not depend on the rows of a tile, since threads divide those.
 
 use foldhash::HashMap;
-use ritornello_ir::Function::{Add, Lt, Mul, Select};
+use ritornello_ir::Function::{Add, Lt, Mul, Select, Sub};
 use ritornello_ir::{DType, Function, Reduction};
 use smallvec::SmallVec;
 
@@ -90,28 +90,23 @@ impl Matcher<'_> {
     }
 
     fn sum_of_products(&self, function: Function, inputs: &[usize]) -> Option<Fusion> {
-        let (Add, &[a, b]) = (function, inputs) else { return None };
-        match (self.product(a), self.product(b)) {
-            (Some(first), Some(second)) => {
+        let (Add | Sub, &[a, b]) = (function, inputs) else { return None };
+        let scaled = |routine, product: Product, inner, other| {
+            let [scalar, row] = product.factors;
+            product.has_scalar.then(|| Fusion::of(routine, &[scalar], &[row, other], &[inner]))
+        };
+        match (function, self.product(a), self.product(b)) {
+            (Add, Some(first), Some(second)) => {
                 let routine = broadcast::two_products(self.isa, [first.has_scalar, second.has_scalar]);
                 let (first, second) = (first.split(), second.split());
-                Some(Fusion::of(
-                    routine,
-                    &[first.0, second.0].concat(),
-                    &[first.1, second.1].concat(),
-                    &[a, b],
-                ))
+                let [scalars, others] = [[first.0, second.0].concat(), [first.1, second.1].concat()];
+                Some(Fusion::of(routine, &scalars, &others, &[a, b]))
             }
-            (Some(product), None) => self.scale_and_add(&product, a, b),
-            (None, Some(product)) => self.scale_and_add(&product, b, a),
-            (None, None) => None,
+            (Add, Some(product), None) => scaled(broadcast::scale_and_add(self.isa), product, a, b),
+            (Add, None, Some(product)) => scaled(broadcast::scale_and_add(self.isa), product, b, a),
+            (Sub, _, Some(product)) => scaled(broadcast::scale_and_subtract(self.isa), product, b, a),
+            _ => None,
         }
-    }
-
-    fn scale_and_add(&self, product: &Product, inner: usize, addend: usize) -> Option<Fusion> {
-        let [scalar, row] = product.factors;
-        let routine = product.has_scalar.then(|| broadcast::scale_and_add(self.isa))?;
-        Some(Fusion::of(routine, &[scalar], &[row, addend], &[inner]))
     }
 
     fn pair(&self, outer: Function, inputs: &[usize], inner: usize) -> Option<Fusion> {

@@ -106,7 +106,7 @@ fn products_with_a_value_for_each_row_are_added_and_summed() -> Result<()> {
             .map(|shape| case.random(DType::F32, &shape, 1.0));
         let [s, t] = [(); 2].map(|()| case.random(DType::F32, &[rows, 1], 1.0));
         let sums = [(s * x).sum(&[0])?, (x * y).sum(&[0])?, (x * z).sum(&[1])?, (s * z).sum(&[1])?];
-        let products = [s * x + t * y, x * y + z * s, x * s + y * z, x * y + y * z, z + x * s];
+        let products = [s * x + t * y, x * y + z * s, x * s + y * z, x * y + y * z, z + x * s, y - t * z];
         // Each alone, since a product that two of them read would be stored.
         for output in
             [s + x, x * s, s - x, x - s, x / (s + 2), s / (x + 2)].into_iter().chain(sums).chain(products)
