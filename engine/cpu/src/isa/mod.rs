@@ -160,17 +160,24 @@ macro_rules! load {
 pub(crate) use load;
 
 /// Evaluates an expression with `$isa` standing for the [`Isa`] of an [`InstructionSet`].
+///
+/// With `up_to_256`, AVX-512 shares the code for AVX2, which keeps the library small.
 macro_rules! with_isa {
     ($set:expr, |$isa:ident| $body:expr) => {
         match $set {
             #[cfg(target_arch = "x86_64")]
-            $crate::InstructionSet::Avx2 => {
-                type $isa = $crate::isa::x86::Avx2;
-                $body
-            }
-            #[cfg(target_arch = "x86_64")]
             $crate::InstructionSet::Avx512 => {
                 type $isa = $crate::isa::x86::Avx512;
+                $body
+            }
+            set => $crate::isa::with_isa!(set, up_to_256, |$isa| $body),
+        }
+    };
+    ($set:expr, up_to_256, |$isa:ident| $body:expr) => {
+        match $set {
+            #[cfg(target_arch = "x86_64")]
+            $crate::InstructionSet::Avx2 | $crate::InstructionSet::Avx512 => {
+                type $isa = $crate::isa::x86::Avx2;
                 $body
             }
             #[cfg(target_arch = "aarch64")]

@@ -36,7 +36,7 @@ macro_rules! with_scalars {
 
 /// The routine for a function of a scalar and a row, if it has one. It takes the scalar first in any case.
 pub fn function(isa: InstructionSet, function: Function, is_scalar_first: bool) -> Option<Routine> {
-    with_isa!(isa, |I| Some(match (function, is_scalar_first) {
+    with_isa!(isa, up_to_256, |I| Some(match (function, is_scalar_first) {
         (Function::Add, _) => with_scalars!(I, [s], |a| s + a),
         (Function::Mul, _) => with_scalars!(I, [s], |a| s * a),
         (Function::Sub, true) => with_scalars!(I, [s], |a| s - a),
@@ -48,17 +48,17 @@ pub fn function(isa: InstructionSet, function: Function, is_scalar_first: bool) 
 
 /// `s * a + b`.
 pub fn scale_and_add(isa: InstructionSet) -> Routine {
-    with_isa!(isa, |I| with_scalars!(I, [s], |a, b| I::mul_add(s, a, b)))
+    with_isa!(isa, up_to_256, |I| with_scalars!(I, [s], |a, b| I::mul_add(s, a, b)))
 }
 
 /// `b - s * a`, with the product rounded.
 pub fn scale_and_subtract(isa: InstructionSet) -> Routine {
-    with_isa!(isa, |I| with_scalars!(I, [s], |a, b| b - s * a))
+    with_isa!(isa, up_to_256, |I| with_scalars!(I, [s], |a, b| b - s * a))
 }
 
 /// The sum of two products, of which only the second is rounded. Either may have a scalar for its first factor.
 pub fn two_products(isa: InstructionSet, have_scalars: [bool; 2]) -> Routine {
-    with_isa!(isa, |I| match have_scalars {
+    with_isa!(isa, up_to_256, |I| match have_scalars {
         [true, true] => with_scalars!(I, [s, t], |a, b| I::mul_add(s, a, t * b)),
         [true, false] => with_scalars!(I, [s], |a, b, c| I::mul_add(s, a, b * c)),
         [false, true] => with_scalars!(I, [s], |a, b, c| I::mul_add(a, b, s * c)),

@@ -7,7 +7,7 @@ use crate::isa::{InstructionSet, Isa, with_isa};
 
 /// The dot product of each pair of rows, into an output of one column. The first input may have only one row.
 pub fn rows(isa: InstructionSet, has_one_row: bool) -> Routine {
-    with_isa!(isa, |I| match has_one_row {
+    with_isa!(isa, up_to_256, |I| match has_one_row {
         true => routine!(I, |call| along_rows::<I>(call, 0.0, add_product::<I, 0, 1>(call), f32::plus)),
         false => routine!(I, |call| along_rows::<I>(call, 0.0, add_product::<I, 1, 1>(call), f32::plus)),
     })

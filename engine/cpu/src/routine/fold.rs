@@ -77,7 +77,7 @@ pub unsafe fn down_columns<T: Copy>(call: &Call, identity: T, fold: impl Fn(T, u
     let mut column = 0;
     macro_rules! in_blocks_of {
         ($($width:literal),+) => {$(
-            while $width * size_of::<T>() <= MOST_HELD && column + $width <= call.columns {
+            while $width * size_of::<T>() <= MOST_HELD && call.columns - column >= $width {
                 let mut totals = [identity; $width];
                 for row in 0..call.rows {
                     for (lane, total) in totals.iter_mut().enumerate() {
