@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -33,16 +34,25 @@ def test_lengths_resets_and_direction(lengths, resets, reverse, device, assert_s
 
 def test_a_loop_that_cannot_fuse_is_stepped_and_says_why(device, assert_same):
     def cell(x, h):
-        h = (x + h.mean(0)).tanh()
+        h = (x + h[h.argmax(0)].mean(0)).tanh()
         return h, h
 
     xs, (h, _) = inputs(device, steps=2)
     line = cell.__code__.co_firstlineno + 1
-    reason = rf"stepped\n.*\n +unfused +test_scan.py:{line} mixes the rows"
-    # A GPU holds so small a batch in one block.
-    assert re.search(f"schedule +{reason if device == 'cpu' else 'tile'}", explain(cell, xs, h))
+    assert re.search(rf"schedule +stepped\n.*\n +unfused +test_scan.py:{line} ", explain(cell, xs, h))
     result, _ = scan(cell, xs, h)[1], scan(cell, -xs, h)
     assert_same([result], [cell(xs[1], cell(xs[0], h)[1])[1]], [xs, h])
+
+
+def test_a_matrix_state_is_a_tile_unless_it_meets_wide_weights(device):
+    def cell(x, s, weights=None):
+        s = 0.9 * (s if weights is None else s @ weights) + x[:, :, None] * x[:, None]
+        return (x[:, None] @ s)[:, 0], s
+
+    for width, weights, schedule in [(64, None, "tile"), (512, torch.randn(512, 512, device=device), "stepped")]:
+        xs, s = torch.randn(8, 32, width, device=device), torch.zeros(32, width, width, device=device)
+        with torch.no_grad():
+            assert re.search(f"schedule +{schedule}", explain(partial(cell, weights=weights), xs, s))
 
 
 def test_forward_calls_keep_their_own_tapes(device, assert_same):
