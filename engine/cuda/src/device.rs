@@ -90,23 +90,23 @@ impl Device for Cuda {
 
     unsafe fn upload(&self, from: &[u8], to: Address) -> Result<()> {
         if self.is_capturing()? {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller vouches for `to` over the length of `from`, and no host memory is read later.
             return unsafe { self.stream.spell_out(from, to) };
         }
         let address = from.as_ptr().expose_provenance();
-        // SAFETY: the caller's promise, and the bytes have been read on return, whatever memory they are in.
+        // SAFETY: the caller vouches for `to`. Pageable bytes are staged before the copy returns, and pinned ones are awaited.
         unsafe { self.stream.copy(address, to, from.len()) }?;
         if !from.is_empty() && self.stream.is_pinned(address)? { self.synchronize() } else { Ok(()) }
     }
 
     unsafe fn download(&self, from: Address, to: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller's promise, and the copy is done on return.
+        // SAFETY: the caller vouches for `from` over the length of `to`, which stays borrowed until the wait ends.
         unsafe { self.stream.copy(from, to.as_mut_ptr().expose_provenance(), to.len()) }?;
         self.synchronize()
     }
 
     unsafe fn copy(&self, from: Address, to: Address, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for both ranges, and that they do not overlap.
         unsafe { self.stream.copy(from, to, bytes) }
     }
 
@@ -132,7 +132,7 @@ impl Device for Cuda {
         }
         let shape = Launch { grid: launch.grid, block: launch.block, ..Launch::new(1, 1) };
         let parameters: Vec<_> = launch.arguments.iter().map(|bytes| bytes.as_ptr()).collect();
-        // SAFETY: the caller's promise.
+        // SAFETY: each pointer is to one of the arguments, which the caller vouches fit the kernel.
         unsafe { function.launch_with(&self.stream, &shape, &parameters) }
     }
 

@@ -61,7 +61,7 @@ impl Executable for Sequence {
         let mut enqueue_all = |stream: &Stream| {
             self.kernels.iter_mut().try_for_each(|(origin, kernel)| {
                 let _span = tracing::info_span!("kernel", operator = &**origin).entered();
-                // SAFETY: the caller's promise, and the scratch is as large as any kernel asked.
+                // SAFETY: the caller vouches for the buffers, and the scratch is as large as any kernel asked.
                 let mut enqueue = || unsafe { kernel.enqueue(&Frame { stream, ..frame }) };
                 let queued =
                     if is_timed { self.cuda.timeline.time(stream, origin, enqueue) } else { enqueue() };

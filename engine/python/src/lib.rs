@@ -1,11 +1,11 @@
 //! `ritornello._native`, the private half of the Python package. `_native.pyi` has its signatures.
 
+mod allocator;
 mod blobs;
 mod calls;
 mod capture;
 mod dlpack;
 mod gil;
-mod lender;
 mod lock;
 mod loops;
 mod nets;

@@ -26,7 +26,7 @@ def operators():
 
 
 def samples(name, dtype, most, device="cpu"):
-    """At most so many, spread over all that there are."""
+    """At most so many, taken evenly from all that there are."""
     operator = operators()[name]
     found = list(operator.sample_inputs(device, dtype)) if operator.supports_dtype(dtype, device) else []
     # PyTorch's own loop cannot add up sparse gradients.

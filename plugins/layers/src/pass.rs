@@ -2,7 +2,7 @@
 
 use ritornello_core::Result;
 use ritornello_core::compiler::autodiff::vjp;
-use ritornello_core::compiler::loops::{Fused, Loop};
+use ritornello_core::compiler::loops::{Fused, LoopBuilder};
 use ritornello_core::ir::Value;
 
 use crate::tape::ScratchBlob;
@@ -97,8 +97,8 @@ impl<'g> Pass<'g> {
         self.index % self.call.stack.directions == 1
     }
 
-    fn begin_loop(&self, reverse: bool) -> Loop<'g> {
-        Loop::new(self.weights[0].graph(), self.call.steps, self.call.batch, reverse)
+    fn begin_loop(&self, reverse: bool) -> LoopBuilder<'g> {
+        LoopBuilder::new(self.weights[0].graph(), self.call.steps, self.call.batch, reverse)
     }
 
     /// The tape has the sums of each step, and then the states before it.
@@ -109,7 +109,7 @@ impl<'g> Pass<'g> {
 
 /// Compiles a loop, and gives its final states.
 fn end_loop<'g>(
-    mut looped: Loop<'g>,
+    mut looped: LoopBuilder<'g>,
     states: &[Value<'g>],
     next: &[Value<'g>],
 ) -> Result<(Fused<'g>, Vec<Value<'g>>)> {

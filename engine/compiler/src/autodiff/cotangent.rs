@@ -20,7 +20,7 @@ impl<'g> Cotangent<'g> {
 
     /// Adds the gradient of positions `start`, `start + step` and so on.
     pub fn add_slice(&mut self, gradient: Value<'g>, axis: usize, start: usize, step: isize) -> Result<()> {
-        let piece = spread(gradient, axis, step.unsigned_abs())?;
+        let piece = dilated(gradient, axis, step.unsigned_abs())?;
         let piece =
             if step > 0 { (start, piece) } else { (start + 1 - piece.shape()[axis], piece.flip(axis)?) };
         self.pieces.entry(axis).or_default().push(piece);
@@ -55,7 +55,7 @@ impl<'g> Cotangent<'g> {
 }
 
 /// Puts zeros between the positions of an axis, so that they lie `step` apart.
-fn spread(value: Value<'_>, axis: usize, step: usize) -> Result<Value<'_>> {
+fn dilated(value: Value<'_>, axis: usize, step: usize) -> Result<Value<'_>> {
     let mut shape = value.shape();
     let span = (shape[axis] - 1) * step + 1;
     let column = value.insert_axis(axis + 1)?;

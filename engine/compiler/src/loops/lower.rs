@@ -11,7 +11,7 @@ use super::fused::Recurrence;
 use super::narrow::narrow;
 use super::placement::Placement;
 use super::stepped::{Reading, Stepped};
-use super::{Fused, Loop, Refusal, Result, scan};
+use super::{Fused, LoopBuilder, Refusal, Result, scan};
 use crate::chunks::Chunker;
 
 /// A scan reads flat rows, so it would copy a broadcast within them for every step. Up to this size, that pays.
@@ -129,7 +129,7 @@ fn inline<'g>(
     results: &[Op],
 ) -> Result<(Body<'g>, Vec<Wanted<'g>>)> {
     let step = &looped.step;
-    let mut builder = Loop::new(graph, looped.steps, looped.batch, looped.reverse);
+    let mut builder = LoopBuilder::new(graph, looped.steps, looped.batch, looped.reverse);
     let values = step.body().inline(graph, step.needed_by(results), |index| match index {
         _ if step.slices().contains(&index) => builder.slice_of(inputs[index]),
         _ if step.states().contains(&index) => Ok(builder.state(inputs[index])),

@@ -1,10 +1,10 @@
 //! Turns the body of a time loop into one scan, with large products before and after it.
 //!
-//! The body is built in the same graph as everything around it, from the placeholders that a [`Loop`] hands
+//! The body is built in the same graph as everything around it, from the placeholders that a [`LoopBuilder`] hands
 //! out. Compiling it takes these passes:
 //!
 //! 1. `body` finds what each value depends on: nothing that changes, the time step, or a state.
-//! 2. `rows` sees each value of the recurrence as one vector for each row of the batch, with help from `upright`.
+//! 2. `rows` sees each value of the recurrence as one vector for each row of the batch, with help from `transposes`.
 //! 3. `cuts` splits those vectors into pieces, until no slice or concatenation is left.
 //! 4. `translate` makes a node of the cell from each piece, and hoists what needs no state.
 //! 5. `merge` joins products that are only added up.
@@ -35,7 +35,7 @@ mod sum;
 #[cfg(test)]
 mod tests;
 mod translate;
-mod upright;
+mod transposes;
 mod vectorise;
 
 use ritornello_ir::{Graph, TensorType, TypeError, Value};
@@ -78,13 +78,13 @@ impl From<Refusal> for TypeError {
 }
 
 /// A loop whose body is being built.
-pub struct Loop<'g> {
+pub struct LoopBuilder<'g> {
     body: Body<'g>,
     /// How many of the graph's requirements come from before the loop.
     outer_requirements: usize,
 }
 
-impl<'g> Loop<'g> {
+impl<'g> LoopBuilder<'g> {
     /// Starts a loop over `batch` independent rows. With `reverse`, it begins at the last step.
     pub fn new(graph: &'g Graph, steps: usize, batch: usize, reverse: bool) -> Self {
         Self { body: Body::new(graph, steps, batch, reverse), outer_requirements: graph.requirements().len() }

@@ -8,7 +8,7 @@ use ritornello_ir::{Function, Layout, Reduction, Shape, Value};
 
 use super::body::Body;
 use super::cuts::{MAX_PIECES, too_many_pieces};
-use super::{Refusal, Result, upright};
+use super::{Refusal, Result, transposes};
 
 /// How one row of a value follows from the same row of others.
 #[derive(Clone)]
@@ -108,9 +108,9 @@ pub fn form<'g>(body: &Body<'g>, value: Value<'g>) -> Result<Form<'g>> {
         Op::Apply(function) => Ok(Form::Elementwise(function)),
         Op::Reshape => Ok(side_by_side(body, &value.inputs())),
         Op::Permute(ref order) => view(body, value, &whole().permute(order)).or_else(|refusal| {
-            let upright =
-                value.graph().on_behalf_of(value, || upright::permuted(body, value.input(0), order))?;
-            upright.map(|upright| side_by_side(body, &[upright])).ok_or(refusal)
+            let sunk =
+                value.graph().on_behalf_of(value, || transposes::permuted(body, value.input(0), order))?;
+            sunk.map(|sunk| side_by_side(body, &[sunk])).ok_or(refusal)
         }),
         Op::Broadcast => view(body, value, &whole().broadcast(&value.shape())),
         Op::Slice { axis, start, step } => {
@@ -198,9 +198,9 @@ fn product<'g>(body: &Body<'g>, value: Value<'g>) -> Result<Form<'g>> {
     let (lhs, rhs) = (value.input(0), value.input(1));
     // With one row or one column, the transposes around such a product have become reshapes.
     if (body.batch == 1 || value.rank() == 2 && body.is_invariant(lhs) && lhs.size(0)? == 1)
-        && let Some(upright) = value.graph().on_behalf_of(value, || upright::product(body, value))?
+        && let Some(sunk) = value.graph().on_behalf_of(value, || transposes::product(body, value))?
     {
-        return Ok(side_by_side(body, &[upright]));
+        return Ok(side_by_side(body, &[sunk]));
     }
     if !body.is_invariant(rhs) || value.rank() > 2 {
         let reason = "multiplies by a matrix that is not the same for every step and row";

@@ -4,7 +4,7 @@ use ritornello_ir::graph::Op;
 use ritornello_ir::kernel::{self, Work};
 use ritornello_ir::{Array, DType, Graph, Reduction, Result, Scalar, Value, scan};
 
-use super::Loop;
+use super::LoopBuilder;
 use super::body::MAX_DEPTH;
 use crate::{evaluate, schedule};
 
@@ -12,7 +12,7 @@ const WIDTH: usize = 4;
 
 /// What a body works with: the step, a `[1, batch, 2 * WIDTH]` slice and two `[1, batch, WIDTH]` states.
 #[derive(Clone, Copy)]
-struct Step<'g> {
+struct StepBuilder<'g> {
     t: Value<'g>,
     x: Value<'g>,
     h: Value<'g>,
@@ -21,7 +21,7 @@ struct Step<'g> {
 }
 
 /// Gives the next `h` and `c`, and then any other values of interest.
-type Body = for<'g> fn(Step<'g>) -> Result<Vec<Value<'g>>>;
+type Body = for<'g> fn(StepBuilder<'g>) -> Result<Vec<Value<'g>>>;
 
 /// Arbitrary numbers, which depend on the seed and the shape alone.
 fn numbers<'g>(graph: &'g Graph, seed: usize, shape: &[usize]) -> Value<'g> {
@@ -29,7 +29,7 @@ fn numbers<'g>(graph: &'g Graph, seed: usize, shape: &[usize]) -> Value<'g> {
     graph.literal(Array::from_scalars(DType::F64, shape, values).unwrap())
 }
 
-impl<'g> Step<'g> {
+impl<'g> StepBuilder<'g> {
     fn weights(self, seed: usize, shape: &[usize]) -> Value<'g> {
         numbers(self.t.graph(), seed, shape)
     }
@@ -47,10 +47,10 @@ fn fused(
     batch: usize,
     reverse: bool,
 ) -> super::Result<Vec<Value<'_>>> {
-    let mut looped = Loop::new(graph, steps, batch, reverse);
+    let mut looped = LoopBuilder::new(graph, steps, batch, reverse);
     let x = looped.slice_of(numbers(graph, 0, &[steps, 1, batch, 2 * WIDTH]))?;
     let [h, c] = [1, 2].map(|seed| looped.state(numbers(graph, seed, &[1, batch, WIDTH])));
-    let values = body(Step { t: looped.step()?, x, h, c, batch })?;
+    let values = body(StepBuilder { t: looped.step()?, x, h, c, batch })?;
     graph.take_error()?;
     looped.carry(h, values[0])?;
     looped.carry(c, values[1])?;
@@ -65,7 +65,7 @@ fn unrolled(graph: &Graph, body: Body, steps: usize, batch: usize, reverse: bool
     let mut by_step = vec![Vec::new(); steps];
     for t in (0..steps).map(|index| if reverse { steps - 1 - index } else { index }) {
         let x = sequence.slice(0, t..t + 1)?;
-        by_step[t] = body(Step { t: graph.scalar(DType::I64, t as i64), x, h, c, batch })?;
+        by_step[t] = body(StepBuilder { t: graph.scalar(DType::I64, t as i64), x, h, c, batch })?;
         (h, c) = (by_step[t][0], by_step[t][1]);
     }
     let mut results = Vec::new();
@@ -138,7 +138,7 @@ fn refusal(body: Body) -> String {
 }
 
 /// An LSTM with one product over the input and the state. It also gives something like a weight's gradient.
-fn joined_lstm(s: Step<'_>) -> Result<Vec<Value<'_>>> {
+fn joined_lstm(s: StepBuilder<'_>) -> Result<Vec<Value<'_>>> {
     let joined = Value::concat(&[s.x, s.h], 2)?;
     let gates = s.project(joined, 3, 4 * WIDTH)? + s.weights(4, &[4 * WIDTH]);
     let [i, f, o, g] = gates.chunks(2)?;
@@ -148,7 +148,7 @@ fn joined_lstm(s: Step<'_>) -> Result<Vec<Value<'_>>> {
     Ok(vec![live.select(o.sigmoid() * c.tanh(), s.h), c, outer, gates, gates.sum(&[1])?, s.c, joined])
 }
 
-fn normalised(s: Step<'_>) -> Result<Vec<Value<'_>>> {
+fn normalised(s: StepBuilder<'_>) -> Result<Vec<Value<'_>>> {
     let gates = s.project(s.h, 3, 2 * WIDTH)? + s.x;
     let mean = gates.mean(&[2])?;
     let deviation = ((gates - mean).pow(2).mean(&[2])? + s.x.abs().mean(&[2])?).sqrt();
@@ -156,7 +156,7 @@ fn normalised(s: Step<'_>) -> Result<Vec<Value<'_>>> {
     Ok(vec![a.tanh() * s.c, b.sigmoid(), deviation, mean])
 }
 
-fn three_products(s: Step<'_>) -> Result<Vec<Value<'_>>> {
+fn three_products(s: StepBuilder<'_>) -> Result<Vec<Value<'_>>> {
     let first = s.project(s.h.tanh(), 3, WIDTH)?;
     let h = s.h + first + s.c + s.project(s.c, 4, WIDTH)? + s.project(s.h * s.c, 5, WIDTH)?;
     Ok(vec![h.sin(), s.c.cos(), first])
@@ -315,7 +315,7 @@ fn a_requirement_holds_for_every_step() {
 #[test]
 fn a_state_is_not_rounded_on_its_way_to_the_next_step() {
     let graph = Graph::default();
-    let mut looped = Loop::new(&graph, 8, 1, false);
+    let mut looped = LoopBuilder::new(&graph, 8, 1, false);
     let total = looped.state(graph.full(DType::F16, &[1, 1], 2048).unwrap());
     looped.carry(total, (total.cast(DType::F32) + 0.5).cast(DType::F16)).unwrap();
     assert_eq!(host(looped.compile().unwrap().last(total).unwrap()), [2052.0]);
@@ -339,7 +339,7 @@ fn a_refusal_names_the_operator_and_the_reason() {
 
 #[test]
 fn long_chains_are_fused_or_refused_without_overflowing_the_stack() {
-    fn chain(s: Step<'_>, length: usize) -> Result<Vec<Value<'_>>> {
+    fn chain(s: StepBuilder<'_>, length: usize) -> Result<Vec<Value<'_>>> {
         let long = (0..length).fold(s.x, |value, _| value.sin());
         Ok(vec![s.h + long.slice(2, 0..WIDTH)?, s.c, long])
     }

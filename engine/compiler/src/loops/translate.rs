@@ -18,8 +18,8 @@ use crate::extrema;
 /// A cell with a node for every piece of `rows`.
 pub fn translate<'g>(fused: &Fused<'g>, rows: &Rows<'g>, cuts: &Cuts) -> Result<Draft<'g>> {
     let body = &fused.body;
-    let (draft, nodes, spread) = Default::default();
-    let mut translator = Translator { fused, body, rows, cuts, draft, nodes, spread };
+    let (draft, nodes, broadcast) = Default::default();
+    let mut translator = Translator { fused, body, rows, cuts, draft, nodes, broadcast };
     let mut next_values = Vec::new();
     for (&id, carried) in &body.states {
         let state = body.graph.value(id);
@@ -51,7 +51,7 @@ struct Translator<'a, 'g> {
     draft: Draft<'g>,
     nodes: HashMap<(NodeId, Range<usize>), NodeIndex>,
     /// By node of one column and width, the node that has its value in every column.
-    spread: HashMap<(NodeIndex, usize), NodeIndex>,
+    broadcast: HashMap<(NodeIndex, usize), NodeIndex>,
 }
 
 impl<'g> Translator<'_, 'g> {
@@ -75,7 +75,7 @@ impl<'g> Translator<'_, 'g> {
             Some(Form::Elementwise(function)) => self.apply(function, value, columns)?,
             Some(Form::Runs(ref runs)) if let Some(run) = covering(runs, columns) => {
                 let node = self.node(run.source, &run.behind(columns))?;
-                if run.repeated { self.spread(node, columns.len())? } else { node }
+                if run.repeated { self.broadcast(node, columns.len())? } else { node }
             }
             Some(Form::Product) => self.product(value, columns)?,
             Some(Form::Reduce(reduction)) => self.reduce(reduction, value.input(0))?,
@@ -144,8 +144,8 @@ impl<'g> Translator<'_, 'g> {
     }
 
     /// Repeats a node of one column. Its elementwise work is redone in each column, which needs no exchange.
-    fn spread(&mut self, index: NodeIndex, width: usize) -> Result<NodeIndex> {
-        if let Some(&node) = self.spread.get(&(index, width)) {
+    fn broadcast(&mut self, index: NodeIndex, width: usize) -> Result<NodeIndex> {
+        if let Some(&node) = self.broadcast.get(&(index, width)) {
             return Ok(node);
         }
         let Node { op, dtype, .. } = self.draft.cell.nodes[index].clone();
@@ -158,7 +158,7 @@ impl<'g> Translator<'_, 'g> {
             }
             Op::Apply(function, mut inputs) => {
                 for input in &mut inputs {
-                    *input = self.spread(*input, width)?;
+                    *input = self.broadcast(*input, width)?;
                 }
                 Op::Apply(function, inputs)
             }
@@ -166,7 +166,7 @@ impl<'g> Translator<'_, 'g> {
             Op::State(_) | Op::Product(_) => Op::Reduce(Reduction::Max, index),
         };
         let node = self.draft.add(Node { op, dtype, width });
-        self.spread.insert((index, width), node);
+        self.broadcast.insert((index, width), node);
         Ok(node)
     }
 }

@@ -49,7 +49,7 @@ pub fn into_stages(kernels: &mut Vec<Kernel>, buffers: &Buffers) {
 fn offer(kernels: &[Kernel], index: usize, place: Place, swaps: bool) -> Option<(usize, Place, Guest)> {
     let stage = kernels[place.0].work.stages()?[place.1];
     let guest = Guest::new(&kernels[index].work, &stage.map.formula.shape, swaps)?;
-    // The values of one recurrence are spread over blocks that never meet.
+    // The values of one recurrence are divided among blocks that never meet.
     let takes_sums =
         stage.sums.len() < MOST_SUMS && !matches!((&kernels[place.0].work, place.1), (Work::Chunked(_), 1));
     let is_stored = |view: &View| stage.map.stores.iter().any(|(_, stored)| stored == view);

@@ -8,7 +8,7 @@ use ritornello_ir::{Result, TypeError};
 use super::buffers::{Buffers, Slot};
 use super::merge::{gather_maps, merge_maps};
 use super::source::without_repeats;
-use super::{Aim, Policy, blocks, lodge};
+use super::{Aim, Policy, blocks, reuse};
 
 const ALIGNMENT: usize = 256;
 /// A constant result up to this many elements is worth keeping, however cheap it is to make.
@@ -40,7 +40,7 @@ pub fn program(kernels: Vec<Kernel>, mut buffers: Buffers, policy: Policy, aim: 
         }
     }
     let works = || program.setup.iter().chain(&program.kernels).map(|kernel| &kernel.work);
-    lodge::in_outputs(works(), &mut slots);
+    reuse::in_outputs(works(), &mut slots);
     let timeline: Vec<_> = works().map(touched).collect();
     let mut uses_left = vec![0_usize; slots.len()];
     timeline.iter().flatten().for_each(|&buffer| uses_left[buffer] += 1);

@@ -12,7 +12,7 @@
 //!    convolutions their epilogues, and [`chunked`] writes the kernels of matrix recurrences, which
 //!    [`absorb`] the work around them.
 //! 5. [`memory`] moves constant work to the setup, has [`merge`] join small kernels and [`blocks`] split long
-//!    loops, and lays out the arena for the temporaries that [`lodge`] finds no output for.
+//!    loops, and lays out the arena for the temporaries that [`reuse`] finds no output for.
 
 mod absorb;
 mod bias;
@@ -25,7 +25,6 @@ mod emit;
 mod formula;
 mod fuse;
 mod live;
-mod lodge;
 mod memory;
 mod merge;
 mod order;
@@ -33,6 +32,7 @@ mod pitch;
 mod place;
 mod prune;
 mod rematerialise;
+mod reuse;
 mod select;
 mod simplify;
 mod source;

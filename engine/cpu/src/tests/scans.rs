@@ -1,6 +1,6 @@
 use std::hint::black_box;
 
-use ritornello_compiler::loops::Loop;
+use ritornello_compiler::loops::LoopBuilder;
 use ritornello_core::{Error, Result};
 use ritornello_ir::{Array, DType, Reduction, Value};
 
@@ -9,7 +9,7 @@ use crate::InstructionSet;
 
 /// What a cell works with: a `[batch, 4 * width]` slice, a `[batch, 1]` mask and two `[batch, width]` states.
 #[derive(Clone, Copy)]
-struct Step<'g> {
+struct StepBuilder<'g> {
     case: &'g Case,
     x: Value<'g>,
     active: Value<'g>,
@@ -19,9 +19,9 @@ struct Step<'g> {
 }
 
 /// Gives the next `h` and `c`, and then anything else to store.
-type Cell = for<'g> fn(Step<'g>) -> Result<Vec<Value<'g>>>;
+type Cell = for<'g> fn(StepBuilder<'g>) -> Result<Vec<Value<'g>>>;
 
-impl<'g> Step<'g> {
+impl<'g> StepBuilder<'g> {
     fn project(self, vector: Value<'g>, width: usize) -> Result<Value<'g>> {
         let depth = vector.size(1)?;
         let weights = self.case.random(vector.dtype(), &[width, depth], (depth as f64).sqrt().recip());
@@ -29,14 +29,14 @@ impl<'g> Step<'g> {
     }
 }
 
-fn lstm(step: Step<'_>) -> Result<Vec<Value<'_>>> {
+fn lstm(step: StepBuilder<'_>) -> Result<Vec<Value<'_>>> {
     let [i, f, o, g] = (step.x + step.project(step.h, 4 * step.width)?).chunks(1)?;
     let c = f.sigmoid() * step.c + i.sigmoid() * g.tanh();
     Ok(vec![step.active.select(o.sigmoid() * c.tanh(), step.h), step.active.select(c, step.c), i, g.tanh()])
 }
 
 /// Three stages, a value that outlives two of them, a bottleneck, and reductions.
-fn deep(step: Step<'_>) -> Result<Vec<Value<'_>>> {
+fn deep(step: StepBuilder<'_>) -> Result<Vec<Value<'_>>> {
     let [a, b, ..] = step.x.chunks::<4>(1)?;
     let reset = (a + step.project(step.h, step.width)?).sigmoid();
     let narrow = step.project(reset * step.h, 3)?.tanh();
@@ -46,13 +46,13 @@ fn deep(step: Step<'_>) -> Result<Vec<Value<'_>>> {
 }
 
 /// The shape of a backward step: several vectors meet one matrix, whose product is the next state.
-fn gathering(step: Step<'_>) -> Result<Vec<Value<'_>>> {
+fn gathering(step: StepBuilder<'_>) -> Result<Vec<Value<'_>>> {
     let [a, b, ..] = step.x.chunks::<4>(1)?;
     let gates = Value::concat(&[a * step.h, (b + step.c).tanh(), step.h, step.c * 0.5], 1)?;
     Ok(vec![step.project(gates, step.width)?, step.c, gates])
 }
 
-fn without_products(step: Step<'_>) -> Result<Vec<Value<'_>>> {
+fn without_products(step: StepBuilder<'_>) -> Result<Vec<Value<'_>>> {
     Ok(vec![step.c * step.x.slice(1, 0..step.width)? + 0.25, step.h])
 }
 
@@ -63,12 +63,12 @@ fn fuse(
     [steps, batch, width]: [usize; 3],
     reverse: bool,
 ) -> Result<Vec<Value<'_>>> {
-    let mut looped = Loop::new(&case.graph, steps, batch, reverse);
+    let mut looped = LoopBuilder::new(&case.graph, steps, batch, reverse);
     let x = looped.slice_of(case.random(dtype, &[steps, batch, 4 * width], 1.0))?;
     let active = looped.slice_of(case.random(DType::F32, &[steps, batch, 1], 1.0).lt(0.6))?;
     let [h, c] = [batch, 1].map(|rows| case.random(dtype, &[rows, width], 1.0).broadcast_to(&[batch, width]));
     let (h, c) = (looped.state(h?), looped.state(c?));
-    let values = cell(Step { case, x, active, h, c, width })?;
+    let values = cell(StepBuilder { case, x, active, h, c, width })?;
     looped.carry(h, values[0])?;
     looped.carry(c, values[1])?;
     let fused = looped.compile().map_err(Error::invalid)?;
@@ -119,7 +119,7 @@ fn threads_do_not_change_a_loop() -> Result<()> {
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn denormals_are_flushed_inside_a_loop_and_only_there() -> Result<()> {
     let case = Case::default();
-    let mut looped = Loop::new(&case.graph, 130, 1, false);
+    let mut looped = LoopBuilder::new(&case.graph, 130, 1, false);
     let state = looped.state(case.feed(Array::new(&[1, 1], &[1.0f32])?));
     looped.carry(state, state * 0.5)?;
     let last = looped.compile().and_then(|fused| fused.last(state)).map_err(Error::invalid)?;

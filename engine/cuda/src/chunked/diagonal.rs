@@ -7,7 +7,7 @@ use ritornello_ir::{DType, Function, Layout};
 
 use super::linear::with_linear_parts;
 use super::source::{Source, scratch};
-use crate::kernels::{Call, Plan};
+use crate::kernels::{Pass, Plan};
 use crate::{Limits, Schedule};
 
 /// A column's transition has the square of this many elements.
@@ -47,7 +47,7 @@ pub fn plan(scan: &Scan, limits: &Limits, is_forced: bool) -> Option<Plan> {
         source.parameters.pointer("summaries", &scratch(), 1);
         let (layers, shared_bytes) = (segments - usize::from(summarises), 2 * warps * 32 * affine_bytes);
         let call = source.call("diagonal", &[include_str!("diagonal.cu")]);
-        Call { blocks, layers, threads: 32 * warps, shared_bytes, ..call }
+        Pass { blocks, layers, threads: 32 * warps, shared_bytes, ..call }
     };
     let calls = (segments > 1).then(|| call(true)).into_iter().chain([call(false)]).collect();
     Some(Plan {

@@ -7,7 +7,7 @@ use ritornello_ir::kernel::{Instruction, View};
 
 use super::linear::{depends_on, with_linear_parts};
 use super::source::{Source, scratch};
-use crate::kernels::{Call, Plan};
+use crate::kernels::{Pass, Plan};
 use crate::{Limits, Schedule};
 
 const MATRIX: &str = include_str!("matrix.cuh");
@@ -101,12 +101,12 @@ impl Recurrence<'_> {
         source
     }
 
-    fn prepare(&self) -> Call {
+    fn prepare(&self) -> Pass {
         let (mut source, keys) = (self.source(), &self.work.keys);
         source.stage("Keys", keys, ROW_LANES);
         source.constant("WARPS", WARPS);
         let call = source.call("prepare", &[MATRIX, PATCH, RECORD, include_str!("prepare.cu")]);
-        Call {
+        Pass {
             blocks: [(keys.groups() * keys.spans() * SPAN / CHUNK).div_ceil(WARPS); 2],
             threads: 32 * WARPS,
             ..call
@@ -114,7 +114,7 @@ impl Recurrence<'_> {
     }
 
     /// The launch that runs each segment, or the one that summarises all but the last.
-    fn recur(&self, summarises: bool, limits: &Limits) -> Call {
+    fn recur(&self, summarises: bool, limits: &Limits) -> Pass {
         let (Chunked { parts, state, keys, values, records, checkpoints, .. }, (spans, segments)) =
             (self.work, self.segments);
         let tiles = values.tiles() + if summarises { keys.tiles() } else { 0 };
@@ -135,7 +135,7 @@ impl Recurrence<'_> {
         source.parameters.pointer("summaries", &scratch(), 1);
         source.parameters.number("segment_chunks", spans * SPAN / CHUNK);
         source.parameters.number("segments", segments);
-        Call {
+        Pass {
             blocks: [keys.groups() * blocks; 2],
             layers: segments - usize::from(summarises),
             threads: 32 * tiles.div_ceil(blocks),
@@ -159,7 +159,7 @@ pub fn right_reads(work: &RightReads) -> Plan {
     source.constant("SECOND_WRITES", writes[1]);
     source.parameters.pointer("first", &checkpoints[0], 1);
     source.parameters.pointer("second", &checkpoints[1], 1);
-    let call = Call {
+    let call = Pass {
         blocks: [keys.groups() * keys.spans(); 2],
         threads: 32 * WARPS,
         shared_bytes: span_bytes(parts, values.tiles(), writes),

@@ -7,7 +7,7 @@ use ritornello_ir::kernel::chunked::Stage;
 use ritornello_ir::{DType, Layout};
 
 use crate::codegen::{INDEXING, Parameters, StageSource};
-use crate::kernels::{Call, SCRATCH};
+use crate::kernels::{Pass, SCRATCH};
 
 pub const PTX: &str = include_str!("ptx.cuh");
 
@@ -47,13 +47,13 @@ impl Source {
     }
 
     /// The launch of the kernel of that name, which is the last of the texts. Its shape is left to the caller.
-    pub fn call(self, name: &'static str, texts: &[&str]) -> Call {
+    pub fn call(self, name: &'static str, texts: &[&str]) -> Pass {
         let (Self { parameters, constants, stages, packable, .. }, raw) = (self, include_str!("stage.cuh"));
         let source = |packed: bool| {
             let declarations = format!("constexpr bool PACKED = {packed};\n{constants}\n{stages}");
             [&[INDEXING, PTX, raw, &declarations, &parameters.declaration()], texts].concat().join("\n")
         };
         let (source, plain_source) = (source(packable), packable.then(|| source(false)));
-        Call { name, source, plain_source, parameters, packable, ..Call::default() }
+        Pass { name, source, plain_source, parameters, packable, ..Pass::default() }
     }
 }

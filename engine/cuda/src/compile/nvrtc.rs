@@ -67,7 +67,7 @@ impl Program {
         // SAFETY: the program is alive, and the pointer is valid.
         check(unsafe { size(self.0, &mut length) })?;
         let mut bytes = vec![0u8; length];
-        // SAFETY: the caller's promise.
+        // SAFETY: the buffer has the length that `size` gave, which is all that `get` writes.
         check(unsafe { get(self.0, bytes.as_mut_ptr().cast()) })?;
         Ok(bytes)
     }

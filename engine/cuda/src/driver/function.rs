@@ -104,7 +104,7 @@ impl Function {
     /// # Safety
     /// The words fit the kernel, and the kernel stays within the memory that they point to.
     pub unsafe fn launch(&self, stream: &Stream, launch: &Launch, words: &[u64]) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the kernel has one parameter, a struct that the caller vouches is these words.
         unsafe { self.launch_with(stream, launch, &[words.as_ptr().cast()]) }
     }
 
@@ -121,7 +121,7 @@ impl Function {
         parameters: &[*const u8],
     ) -> Result<()> {
         let _entered = self.context.enter()?;
-        // SAFETY: the caller's promise. The driver only reads the parameters.
+        // SAFETY: the caller vouches that the parameters fit the kernel, and the driver only reads them.
         launch.configure(stream.handle(), |config| unsafe {
             call!(cuLaunchKernelEx(config, self.handle(), parameters.as_ptr().cast_mut().cast(), null_mut()))
         })

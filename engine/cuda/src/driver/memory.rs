@@ -179,7 +179,7 @@ impl FaultSlot {
         // SAFETY: the memory is ours and initialised.
         let [number, culprit] = unsafe { slot.read_volatile() };
         let message = (number as usize).checked_sub(1)?;
-        // SAFETY: as above.
+        // SAFETY: the memory is ours, and no kernel writes a slot that already holds a fault.
         unsafe { slot.write_volatile([0; 2]) };
         Some(Fault { message, culprit })
     }

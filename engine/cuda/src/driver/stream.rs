@@ -69,7 +69,7 @@ impl Stream {
     /// `to` is valid on the GPU for `bytes` bytes.
     pub unsafe fn fill(&self, to: Address, byte: u8, bytes: usize) -> Result<()> {
         let _entered = self.context.enter()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the range until the stream has passed this point.
         unsafe { call!(cuMemsetD8Async(to as u64, byte, bytes, self.handle())) }
     }
 
@@ -83,7 +83,7 @@ impl Stream {
         let (length, fills) = (bytes.len(), runs.clone().count());
         ensure!(fills <= MOST_FILLS, "cannot upload {length} bytes while the stream is being captured");
         for run in runs {
-            // SAFETY: the caller's promise.
+            // SAFETY: the runs add up to the bytes that the caller vouches for, and `to` moves on with them.
             unsafe { self.fill(to, run[0], run.len()) }?;
             to += run.len();
         }
@@ -99,7 +99,7 @@ impl Stream {
             return Ok(());
         }
         let _entered = self.context.enter()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for both ranges until the stream has passed this point.
         unsafe { call!(cuMemcpyAsync(to as u64, from as u64, bytes, self.handle())) }
     }
 

@@ -8,7 +8,7 @@ use crate::codegen::{Parameters, THREADS};
 use crate::driver::{Context, Function, Launch};
 
 /// One launch, planned without a GPU. Pairs are indexed as in [`Parameters`].
-pub(crate) struct Call {
+pub(crate) struct Pass {
     /// The kernel's name in the source.
     pub name: &'static str,
     pub source: String,
@@ -28,7 +28,7 @@ pub(crate) struct Call {
 /// The launches that make up one kernel of a program.
 pub(crate) struct Plan {
     pub method: &'static str,
-    pub calls: Vec<Call>,
+    pub calls: Vec<Pass>,
     pub scratch_bytes: usize,
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Generated {
     words: Vec<u64>,
 }
 
-impl Default for Call {
+impl Default for Pass {
     fn default() -> Self {
         let (name, source, plain_source, parameters, packable, blocks) = Default::default();
         Self {
@@ -58,15 +58,15 @@ impl Default for Call {
     }
 }
 
-impl Call {
+impl Pass {
     pub fn launch(&self, packed: bool) -> Launch {
         let launch = Launch::new(self.blocks[usize::from(packed)], self.threads);
         Launch { grid: [launch.grid[0], self.layers as u32, 1], shared_bytes: self.shared_bytes, ..launch }
     }
 }
 
-impl From<Call> for Plan {
-    fn from(call: Call) -> Self {
+impl From<Pass> for Plan {
+    fn from(call: Pass) -> Self {
         Self { method: call.name, calls: vec![call], scratch_bytes: 0 }
     }
 }
@@ -109,7 +109,7 @@ impl Prepared for Generated {
 
     fn report(&self) -> KernelReport {
         let calls = &self.plan.calls;
-        let describe = |call: &Call| {
+        let describe = |call: &Pass| {
             let blocks = call.blocks[usize::from(call.packable)] * call.layers;
             format!("{blocks} x {} threads{}", call.threads, if call.packable { ", packed" } else { "" })
         };

@@ -3,7 +3,7 @@
 use ritornello_ir::kernel::{Indexed, View};
 use ritornello_ir::{Function, Layout};
 
-use super::generated::{Call, Plan};
+use super::generated::{Pass, Plan};
 use super::{SCRATCH, map};
 use crate::Limits;
 use crate::codegen::expression::{apply, load, register_type, storage_type};
@@ -11,19 +11,19 @@ use crate::codegen::{INDEXING, Parameters, THREADS};
 
 const WARP: usize = 32;
 
-pub(super) fn gather(indexed: &Indexed) -> Call {
+pub(super) fn gather(indexed: &Indexed) -> Pass {
     let (lanes, inner) = (16 / indexed.output.dtype.size(), indexed.output.layout.shape[2]);
     let threads = [1, lanes].map(|lanes| indexed.output.layout.count() / lanes);
     let mut parameters = parameters(indexed, &indexed.source, lanes);
     parameters.either("threads", threads);
     parameters.either("lanes", [1, lanes]);
-    Call {
+    Pass {
         name: "gather",
         source: source(&parameters, include_str!("gather.cu")),
         parameters,
         packable: inner.is_multiple_of(lanes),
         blocks: threads.map(|threads| threads.div_ceil(THREADS)),
-        ..Call::default()
+        ..Pass::default()
     }
 }
 
@@ -45,7 +45,7 @@ pub(super) fn scatter_add(indexed: &Indexed, limits: &Limits) -> Plan {
     }
 }
 
-fn scatter(indexed: &Indexed, limits: &Limits) -> Call {
+fn scatter(indexed: &Indexed, limits: &Limits) -> Pass {
     let Indexed { source: updates, indices, output } = indexed;
     let rows = output.layout.shape[1];
     let columns = output.layout.count() / rows;
@@ -62,13 +62,13 @@ fn scatter(indexed: &Indexed, limits: &Limits) -> Call {
         apply(Function::Add, output.dtype, &["total", &load(updates.dtype, "update")], false),
         include_str!("scatter.cu"),
     );
-    Call {
+    Pass {
         name: "scatter_add",
         source: source(&parameters, &kernel),
         parameters,
         packable: false,
         blocks: [(strips * partitions * WARP).div_ceil(THREADS); 2],
-        ..Call::default()
+        ..Pass::default()
     }
 }
 

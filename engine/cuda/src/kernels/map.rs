@@ -2,14 +2,14 @@
 
 use ritornello_ir::kernel::{Formula, Instruction, Map, View};
 
-use super::generated::Call;
+use super::generated::Pass;
 use crate::Limits;
 use crate::codegen::{Evaluator, THREADS};
 
 /// The side, in threads, of the tile that a transposing map walks in.
 const TILE: usize = THREADS.isqrt();
 
-pub(super) fn plan(map: &Map, limits: &Limits) -> Call {
+pub(super) fn plan(map: &Map, limits: &Limits) -> Pass {
     let shape = &map.formula.shape;
     let last = shape.len() - 1;
     let mut evaluator = Evaluator::new(&map.formula, &map.stores, last);
@@ -39,13 +39,13 @@ pub(super) fn plan(map: &Map, limits: &Limits) -> Call {
     // A map that the GPU holds at once is done soonest with a thread for each element.
     let is_large = 2 * threads[0] > limits.multiprocessors * limits.threads_per_multiprocessor;
     let constants = format!("constexpr int ACROSS = {}, TILE = {TILE};\n\n", across.unwrap_or(last));
-    Call {
+    Pass {
         name: "map",
         source: evaluator.source("", &(constants + include_str!("map.cu"))),
         packable: evaluator.packable && is_large && shape[last] >= evaluator.lanes,
         parameters: evaluator.parameters,
         blocks,
-        ..Call::default()
+        ..Pass::default()
     }
 }
 

@@ -16,7 +16,7 @@ use ritornello_ir::kernel::chunked::Chunking;
 use ritornello_ir::kernel::{BufferIndex, Loop, Scan, View, Work};
 
 use self::generated::Generated;
-pub(crate) use self::generated::{Call, Plan};
+pub(crate) use self::generated::{Pass, Plan};
 pub(crate) use self::parallel::in_parallel;
 use self::product::Product;
 use self::stepped::Stepped;

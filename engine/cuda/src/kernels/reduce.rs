@@ -5,7 +5,7 @@
 use ritornello_ir::Layout;
 use ritornello_ir::kernel::{Map, Reduce, View};
 
-use super::generated::{Call, Plan};
+use super::generated::{Pass, Plan};
 use super::{SCRATCH, map};
 use crate::Limits;
 use crate::codegen::expression::{apply, constant, register_type, storage_type, store};
@@ -31,7 +31,7 @@ pub(super) fn plan(reduce: &Reduce, limits: &Limits) -> Plan {
 }
 
 /// One launch of about `wanted_blocks` or more, and the `[results, layers]` view of its partial results.
-fn pass(reduce: &Reduce, wanted_blocks: usize) -> (Call, View) {
+fn pass(reduce: &Reduce, wanted_blocks: usize) -> (Pass, View) {
     let Reduce { formula, operand, kept, output, stores, .. } = reduce;
     let shape = &formula.shape;
     let contiguous_loads =
@@ -63,14 +63,14 @@ fn pass(reduce: &Reduce, wanted_blocks: usize) -> (Call, View) {
         [("length", shape[axis]), ("results", results), ("groups", groups), ("items", items), ("team", team)];
     sizes.into_iter().for_each(|(name, size)| parameters.number(name, size));
 
-    let call = Call {
+    let call = Pass {
         name: "reduce",
         source: evaluator.source(&epilogue, &kernel(reduce, &partial)),
         packable: evaluator.packable && shape[axis].is_multiple_of(evaluator.lanes),
         parameters: evaluator.parameters,
         blocks: [blocks; 2],
         layers,
-        ..Call::default()
+        ..Pass::default()
     };
     (call, partial)
 }

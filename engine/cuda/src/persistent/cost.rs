@@ -6,7 +6,7 @@
 use ritornello_ir::DType;
 use ritornello_ir::scan::Op;
 
-use super::anatomy::{Anatomy, Matrix};
+use super::analysis::{Analysis, Matrix};
 use super::tiling::{Choice, MatrixTiling, PACKET, Tiling, WARP};
 use crate::{Limits, Schedule};
 
@@ -27,27 +27,27 @@ pub fn most_scalar_rows(matrix: &Matrix) -> usize {
 /// From the arrival of the vectors until every thread has its products.
 pub fn product_cycles(choice: &Choice, matrix: &Matrix, shape: &MatrixTiling) -> f64 {
     let warps = shape.across * shape.along;
-    let (pieces, octets) = (shape.tiles * shape.slabs, choice.rows.div_ceil(8));
+    let (pieces, n_tiles) = (shape.tiles * shape.k_tiles, choice.rows.div_ceil(8));
     let per_piece = match (shape.scalar, matrix.is_split) {
         (true, _) => 8.7 * choice.rows as f64,
-        (_, true) => 60.0 * octets as f64,
-        _ => 10.9 * octets as f64,
+        (_, true) => 60.0 * n_tiles as f64,
+        _ => 10.9 * n_tiles as f64,
     };
     // A warp that has a scheduler to itself cannot keep it busy.
     let arithmetic = (warps.div_ceil(SCHEDULERS) as f64).max(1.3) * pieces as f64 * per_piece;
-    let vectors = warps * shape.slabs * if shape.scalar { choice.rows } else { 4 * octets };
-    let reads = 0.1 * vectors as f64 + shape.bytes(shape.slabs - shape.held) as f64 / SHARED_BANDWIDTH;
-    let sums = warps * shape.tiles * (4 * octets + choice.rows.div_ceil(2));
-    arithmetic.max(reads) + 0.8 * arithmetic.min(reads) + 0.3 * sums as f64 + 2.0 * shape.slabs as f64
+    let vectors = warps * shape.k_tiles * if shape.scalar { choice.rows } else { 4 * n_tiles };
+    let reads = 0.1 * vectors as f64 + shape.bytes(shape.k_tiles - shape.held) as f64 / SHARED_BANDWIDTH;
+    let sums = warps * shape.tiles * (4 * n_tiles + choice.rows.div_ceil(2));
+    arithmetic.max(reads) + 0.8 * arithmetic.min(reads) + 0.3 * sums as f64 + 2.0 * shape.k_tiles as f64
 }
 
 /// The registers that a thread needs for everything but weights.
-pub fn other_registers(anatomy: &Anatomy<'_>, tiling: &Tiling, multiplying: usize) -> usize {
-    let cell = &anatomy.scan.cell;
+pub fn other_registers(analysis: &Analysis<'_>, tiling: &Tiling, multiplying: usize) -> usize {
+    let cell = &analysis.scan.cell;
     let loads = cell.nodes.iter().filter(|node| matches!(node.op, Op::Load(_))).count();
-    let lasting = tiling.slots * (loads + cell.states.len() + anatomy.waiting_values + 13);
+    let lasting = tiling.slots * (loads + cell.states.len() + analysis.waiting_values + 13);
     let collecting = if tiling.choice.schedule == Schedule::Grid { 4 * IN_FLIGHT } else { 0 };
-    let computing = tiling.slots * (8 + anatomy.scan.stores.len());
+    let computing = tiling.slots * (8 + analysis.scan.stores.len());
     26 + lasting + multiplying.max(collecting).max(computing)
 }
 
@@ -69,15 +69,15 @@ pub fn resident_teams(choice: &Choice, limits: &Limits) -> usize {
 }
 
 /// One step of the whole batch.
-pub fn step_cycles(anatomy: &Anatomy<'_>, tiling: &Tiling, limits: &Limits) -> f64 {
+pub fn step_cycles(analysis: &Analysis<'_>, tiling: &Tiling, limits: &Limits) -> f64 {
     let choice = &tiling.choice;
-    let pairs = anatomy.matrices.iter().zip(&tiling.matrices);
+    let pairs = analysis.matrices.iter().zip(&tiling.matrices);
     let products: f64 = pairs.map(|(matrix, shape)| product_cycles(choice, matrix, shape)).sum();
-    let scan = anatomy.scan;
-    let instructions = 2 * scan.cell.nodes.len() + 4 * (anatomy.streams().count() + scan.stores.len());
+    let scan = analysis.scan;
+    let instructions = 2 * scan.cell.nodes.len() + 4 * (analysis.streams().count() + scan.stores.len());
     let busy_warps = (tiling.units * choice.rows).div_ceil(WARP).div_ceil(SCHEDULERS);
     let elementwise = 0.2 * (instructions * (busy_warps + tiling.slots)) as f64;
-    let exchanges = (0..anatomy.exchanges).map(|exchange| {
+    let exchanges = (0..analysis.exchanges).map(|exchange| {
         let sections = tiling.sections.iter().filter(|section| section.exchange == exchange);
         exchange_cycles(choice, choice.team * sections.map(|section| section.bytes).sum::<usize>())
     });
@@ -105,16 +105,17 @@ fn exchange_cycles(choice: &Choice, bytes: usize) -> f64 {
 }
 
 /// One step under the `stepped` schedule.
-pub fn stepped_cycles(anatomy: &Anatomy<'_>, limits: &Limits) -> f64 {
-    let (batch, multiprocessors) = (anatomy.scan.batch, limits.multiprocessors as f64);
-    let products = anatomy.matrices.iter().map(|matrix| {
-        let depth: usize = matrix.vectors.iter().map(|&vector| anatomy.width(vector)).sum();
+pub fn stepped_cycles(analysis: &Analysis<'_>, limits: &Limits) -> f64 {
+    let (batch, multiprocessors) = (analysis.scan.batch, limits.multiprocessors as f64);
+    let products = analysis.matrices.iter().map(|matrix| {
+        let depth: usize = matrix.vectors.iter().map(|&vector| analysis.width(vector)).sum();
         let weights = (depth * matrix.width * matrix.products.len()) as f64;
         let rate = if matrix.is_split { 60.0 } else { 4000.0 / matrix.dtype.size() as f64 };
         6000.0 + weights * (batch as f64 / rate + matrix.dtype.size() as f64 / 16.0) / multiprocessors
     });
-    let traffic = (anatomy.streams().count() + anatomy.scan.stores.len() + 8) * 4 * batch * anatomy.widest();
-    products.sum::<f64>() + 4000.0 * (anatomy.exchanges + 1) as f64 + traffic as f64 / 16.0 / multiprocessors
+    let traffic =
+        (analysis.streams().count() + analysis.scan.stores.len() + 8) * 4 * batch * analysis.widest();
+    products.sum::<f64>() + 4000.0 * (analysis.exchanges + 1) as f64 + traffic as f64 / 16.0 / multiprocessors
 }
 
 #[cfg(test)]

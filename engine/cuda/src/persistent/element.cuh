@@ -16,16 +16,16 @@ struct Parameters {
 INLINE int first_row(const Parameters& p) { return int(p.first_row) + team() * ROWS; }
 
 // One column of one row. A thread has SLOTS of them.
-struct Seat {
+struct Coord {
     static constexpr u32 NOWHERE = ~0u;
     int row, unit;  // among the team's rows and the block's columns
     int rows_left;  // in the batch, from this row on
     bool taken, in_busy_warp;
-    u32 offers_at, reads_at;  // in a reduction's section: its gang's partial result, and the first that it reads
+    u32 offers_at, reads_at;  // in a reduction's section: its sub-warp's partial result, and the first that it reads
 
-    Seat() = default;
+    Coord() = default;
 
-    INLINE Seat(const Parameters& p, int slot) {
+    INLINE Coord(const Parameters& p, int slot) {
         const u32 number = slot * THREADS + threadIdx.x;
         const bool all = (slot + 1) * THREADS <= ROWS * UNITS;
         taken = all || number < ROWS * UNITS;
@@ -34,7 +34,7 @@ struct Seat {
         row = min(number / UNITS, ROWS - 1);
         unit = number % UNITS;
         rows_left = pinned(taken ? int(p.batch) - first_row(p) - row : 0);
-        offers_at = pinned(taken && unit % GANG == 0 ? (unit / GANG * ROWS + row) * PACKET : NOWHERE);
+        offers_at = pinned(taken && unit % SUBWARP == 0 ? (unit / SUBWARP * ROWS + row) * PACKET : NOWHERE);
         reads_at = pinned((unit % READERS * ROWS + row) * PACKET);
     }
 
@@ -45,14 +45,14 @@ struct Seat {
         return (SHARE == UNITS || unit < SHARE) && (SHARE * TEAM == WIDTH || rank() * SHARE + unit < WIDTH);
     }
 
-    // How far the seat's element lies from the start of a view.
+    // How far the element lies from the start of a view.
     template <int SHARE> INLINE i64 offset(const Parameters& p, const View& view, int step) const {
         return step * view.step + (first_row(p) + row) * view.row + (rank() * SHARE + unit) * view.column;
     }
 };
 
 #define EACH_SLOT _Pragma("unroll") for (int slot = 0; slot < SLOTS; ++slot)
-#define EACH_SEAT EACH_SLOT if (const Seat& seat = seats[slot]; seat.in_busy_warp)
+#define EACH_SEAT EACH_SLOT if (const Coord& coord = coords[slot]; coord.in_busy_warp)
 
 // A narrow element gets a register to itself. Packing two together would wait for the loads.
 template <class T> struct Loaded { typedef T Type; };
@@ -67,7 +67,7 @@ template <class T> INLINE void fetch(typename Loaded<T>::Type& to, const u8* fro
 }
 
 // Draws one sector of a coming step into L2. A short step ends before a load from device memory would.
-struct Lookout {
+struct Prefetcher {
     static constexpr int SECTOR = 32, STEPS_AHEAD = 6;
     const u8* address = nullptr;
     i64 stride = 0;

@@ -7,7 +7,7 @@ use ritornello_core::Result;
 use ritornello_ir::kernel::Scan;
 use ritornello_ir::scan::{Cell, NodeIndex};
 
-use super::anatomy::Anatomy;
+use super::analysis::Analysis;
 use super::tiling::Tiling;
 use super::traffic::{Pattern, patterns};
 use super::{search, source};
@@ -58,17 +58,17 @@ impl Kernels {
 
     /// Those of the fastest tiling that the GPU can hold, unless stepping would be faster.
     fn best(cuda: &Cuda, scan: &Scan) -> Result<Option<Self>> {
-        let Some(anatomy) = Anatomy::of(scan, cuda.tf32) else { return Ok(None) };
-        let mut candidates = search::candidates(&anatomy, cuda.limits(), cuda.forced_schedule()).into_iter();
-        candidates.find_map(|tiling| Self::new(cuda.context(), &anatomy, tiling).transpose()).transpose()
+        let Some(analysis) = Analysis::of(scan, cuda.tf32) else { return Ok(None) };
+        let mut candidates = search::candidates(&analysis, cuda.limits(), cuda.forced_schedule()).into_iter();
+        candidates.find_map(|tiling| Self::new(cuda.context(), &analysis, tiling).transpose()).transpose()
     }
 
     /// `None` if the GPU cannot hold a whole team at once, in which case its blocks would wait for ever.
-    pub fn new(context: &'static Context, anatomy: &Anatomy<'_>, tiling: Tiling) -> Result<Option<Self>> {
-        let source = source::generate(anatomy, &tiling);
+    pub fn new(context: &'static Context, analysis: &Analysis<'_>, tiling: Tiling) -> Result<Option<Self>> {
+        let source = source::generate(analysis, &tiling);
         let (pack, scan) = (context.function(&source, "pack")?, context.function(&source, "scan")?);
         let choice = tiling.choice;
-        let (teams, launch) = (choice.teams(anatomy.scan.batch), launch(&tiling, 1));
+        let (teams, launch) = (choice.teams(analysis.scan.batch), launch(&tiling, 1));
         let multiprocessors = context.limits().multiprocessors;
         let teams_per_launch = match choice.schedule {
             Schedule::Grid => teams.min(scan.active_blocks(&launch)?.min(1) * multiprocessors / choice.team),

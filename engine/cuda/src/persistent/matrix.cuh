@@ -1,20 +1,20 @@
 // A block's share of a weight matrix, held in registers and shared memory for the whole sequence.
 //
 // Its rows are the block's columns of each product in turn, cut into tiles of 16. Its columns follow the inbox,
-// cut into slabs of four packets. Warps share out tiles and slabs, and leave partial sums in shared memory.
+// cut into K tiles of four packets. Warps share out tiles and K tiles, and leave partial sums in shared memory.
 
-template <class Type, int UNITS_, int WARPS_ACROSS, int WARPS_ALONG, int TILES, int SLABS, int HELD,
+template <class Type, int UNITS_, int WARPS_ACROSS, int WARPS_ALONG, int TILES, int K_TILES, int HELD,
           bool SCALAR, int SPILL_AT, int SUMS_AT>
 struct Matrix {
     typedef typename Type::Stored Stored;
     static constexpr int PER_PACKET = PACKET / sizeof(Stored), WORKERS = 32 * WARPS_ACROSS * WARPS_ALONG;
-    // A fragment is what one thread gives one `mma`: half of its part of a tile and slab.
-    static constexpr int FRAGMENTS = SLABS * TILES * 2, HELD_FRAGMENTS = HELD * TILES * 2;
+    // A fragment is what one thread gives one `mma`: half of its part of a tile and K tile.
+    static constexpr int FRAGMENTS = K_TILES * TILES * 2, HELD_FRAGMENTS = HELD * TILES * 2;
     // Four more, so that a warp's sums go to 32 different banks.
     static constexpr int SUMS_STRIDE = WARPS_ACROSS * TILES * 16 + 4;
 
     uint4 held[HELD_FRAGMENTS ? HELD_FRAGMENTS : 1];
-    // Byte offsets: what this thread reads of an inbox, where its partial sums go, and its seats' places.
+    // Byte offsets: what this thread reads of an inbox, where its partial sums go, and its elements' places.
     u32 vectors_at, last_vectors_at, partials_at, results_at[SLOTS], offers_at[SLOTS];
 
     // Writes all blocks' fragments, as [block][fragment][worker]. `weight(row, column, rank)` gives an element.
@@ -24,27 +24,27 @@ struct Matrix {
             const int word = i % 4, worker = i / 4 % WORKERS, fragment = i / 4 / WORKERS % FRAGMENTS;
             const int warp = worker / 32, lane = worker % 32, half = fragment % 2;
             const int tile = warp % WARPS_ACROSS * TILES + fragment / 2 % TILES;
-            const int slab = warp / WARPS_ACROSS * SLABS + fragment / 2 / TILES;
+            const int k_tile = warp / WARPS_ACROSS * K_TILES + fragment / 2 / TILES;
             const int row = tile * 16 + lane / 4 + 8 * (SCALAR ? half : word % 2);
             const int place = SCALAR ? lane % 4 * 4 + word : (half * 2 + word / 2) * 4 + lane % 4;
 #pragma unroll
             for (int j = 0; j < PER_WORD; ++j) {
-                Stored element = weight(row, (slab * 16 + place) * PER_WORD + j, i / 4 / WORKERS / FRAGMENTS);
+                Stored element = weight(row, (k_tile * 16 + place) * PER_WORD + j, i / 4 / WORKERS / FRAGMENTS);
                 if constexpr (sizeof(Stored) == 4) element = Type::round(element);
                 ((Stored*)packed)[i * PER_WORD + j] = element;
             }
         }
     }
 
-    INLINE Matrix(const u8* packed, const Seat* seats) {
+    INLINE Matrix(const u8* packed, const Coord* coords) {
         const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, along = warp / WARPS_ACROSS;
-        const auto packet_at = [&](int packet, int row) { return along * SLABS * SLAB_BYTES + (packet * ROWS + min(row, ROWS - 1)) * PACKET; };
+        const auto packet_at = [&](int packet, int row) { return along * K_TILES * K_TILE_BYTES + (packet * ROWS + min(row, ROWS - 1)) * PACKET; };
         vectors_at = pinned(SCALAR ? packet_at(lane % 4, 0) : packet_at(lane / 8, lane % 8));
         last_vectors_at = ROWS > 8 && ROWS % 8 ? pinned(packet_at(lane / 8, ROWS / 8 * 8 + lane % 8)) : 0;
         const int within_tile = lane / 4 + (SCALAR ? lane % 2 * 8 : lane % 4 * 2 * SUMS_STRIDE);
         partials_at = pinned(4 * (along * ROWS * SUMS_STRIDE + warp % WARPS_ACROSS * TILES * 16 + within_tile));
         EACH_SLOT {
-            const int row = seats[slot].row, unit = seats[slot].unit;
+            const int row = coords[slot].row, unit = coords[slot].unit;
             results_at[slot] = pinned(4 * (row * SUMS_STRIDE + min(unit, UNITS_ - 1)));
             offers_at[slot] = pinned((unit / PER_PACKET * ROWS + row) * PACKET + unit % PER_PACKET * sizeof(Stored));
         }
@@ -83,61 +83,61 @@ struct Matrix {
     }
 
   private:
-    static constexpr int SLAB_BYTES = 4 * ROWS * PACKET;
+    static constexpr int K_TILE_BYTES = 4 * ROWS * PACKET;
 
     static INLINE uint4* spilt(int index) {
         return (uint4*)(shared + SPILL_AT) + (index - HELD_FRAGMENTS) * WORKERS + threadIdx.x;
     }
 
-    INLINE uint4 fragment(int slab, int tile, int half) const {
-        const int index = (slab * TILES + tile) * 2 + half;
-        return slab < HELD ? held[slab < HELD ? index : 0] : *spilt(index);
+    INLINE uint4 fragment(int k_tile, int tile, int half) const {
+        const int index = (k_tile * TILES + tile) * 2 + half;
+        return k_tile < HELD ? held[k_tile < HELD ? index : 0] : *spilt(index);
     }
 
-    // Mixes the slabs in registers evenly with the others, so that tensor cores work while those are read.
-    static INLINE constexpr int slab_at(int turn) {
-        const int before = turn * HELD / SLABS;
-        return (turn + 1) * HELD / SLABS > before ? before : HELD + turn - before;
+    // Mixes the K tiles in registers evenly with the others, so that tensor cores work while those are read.
+    static INLINE constexpr int k_tile_at(int turn) {
+        const int before = turn * HELD / K_TILES;
+        return (turn + 1) * HELD / K_TILES > before ? before : HELD + turn - before;
     }
 
     INLINE void multiply_by_tiles(const u8* inbox, float* results, int round) const {
         constexpr bool SPLIT = Type::SPLIT;
-        constexpr int OCTETS = (ROWS + 7) / 8, CHAINS = SPLIT || TILES * OCTETS < 4 ? 2 : 1;
+        constexpr int N_TILES = (ROWS + 7) / 8, CHAINS = SPLIT || TILES * N_TILES < 4 ? 2 : 1;
         const int lane = threadIdx.x % 32;
         // An opaque mask keeps the remainders inside the time loop, since the registers could not hold them all.
         u32 mask;
         asm volatile("{ .reg .u32 sign; shr.u32 sign, %1, 31; or.b32 %0, sign, 0xffffe000; }" : "=r"(mask) : "r"(round));
-        float sums[TILES][OCTETS][CHAINS][4] = {};
+        float sums[TILES][N_TILES][CHAINS][4] = {};
 #pragma unroll
-        for (int turn = 0; turn < SLABS; ++turn) {
-            const int slab = slab_at(turn);
-            u32 x[OCTETS][4];
+        for (int turn = 0; turn < K_TILES; ++turn) {
+            const int k_tile = k_tile_at(turn);
+            u32 x[N_TILES][4];
 #pragma unroll
-            for (int octet = 0; octet < OCTETS; ++octet) {
-                const bool is_short = octet > 0 && octet * 8 + 8 > ROWS;
-                const u32 from = shared_address(inbox) + (is_short ? last_vectors_at : vectors_at + octet * 8 * PACKET);
+            for (int n_tile = 0; n_tile < N_TILES; ++n_tile) {
+                const bool is_short = n_tile > 0 && n_tile * 8 + 8 > ROWS;
+                const u32 from = shared_address(inbox) + (is_short ? last_vectors_at : vectors_at + n_tile * 8 * PACKET);
                 asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                             : "=r"(x[octet][0]), "=r"(x[octet][1]), "=r"(x[octet][2]), "=r"(x[octet][3])
-                             : "r"(from + slab * SLAB_BYTES));
+                             : "=r"(x[n_tile][0]), "=r"(x[n_tile][1]), "=r"(x[n_tile][2]), "=r"(x[n_tile][3])
+                             : "r"(from + k_tile * K_TILE_BYTES));
             }
 #pragma unroll
-            for (int i = 0; i < 2 * TILES * OCTETS; ++i) {
-                const int half = i / (TILES * OCTETS), tile = i / OCTETS % TILES, octet = i % OCTETS;
-                const uint4 w = fragment(slab, tile, half);
-                const u32 x0 = x[octet][2 * half], x1 = x[octet][2 * half + 1];
-                Type::mma(sums[tile][octet][SPLIT ? 0 : half % CHAINS], w, x0, x1);
+            for (int i = 0; i < 2 * TILES * N_TILES; ++i) {
+                const int half = i / (TILES * N_TILES), tile = i / N_TILES % TILES, n_tile = i % N_TILES;
+                const uint4 w = fragment(k_tile, tile, half);
+                const u32 x0 = x[n_tile][2 * half], x1 = x[n_tile][2 * half + 1];
+                Type::mma(sums[tile][n_tile][SPLIT ? 0 : half % CHAINS], w, x0, x1);
                 if constexpr (SPLIT) {
                     // Two small products restore f32's accuracy. They have a sum of their own, to keep their bits.
                     const auto rest = [&](u32 bits) { return tf32_remainder(bits, mask); };
-                    Type::mma(sums[tile][octet][1], {rest(w.x), rest(w.y), rest(w.z), rest(w.w)}, x0, x1);
-                    Type::mma(sums[tile][octet][1], w, rest(x0), rest(x1));
+                    Type::mma(sums[tile][n_tile][1], {rest(w.x), rest(w.y), rest(w.z), rest(w.w)}, x0, x1);
+                    Type::mma(sums[tile][n_tile][1], w, rest(x0), rest(x1));
                 }
             }
         }
 #pragma unroll
-        for (int i = 0; i < TILES * OCTETS * 4; ++i) {
-            const int tile = i / 4 / OCTETS, octet = i / 4 % OCTETS, j = i % 4, row = octet * 8 + j % 2;
-            const auto& chains = sums[tile][octet];
+        for (int i = 0; i < TILES * N_TILES * 4; ++i) {
+            const int tile = i / 4 / N_TILES, n_tile = i / 4 % N_TILES, j = i % 4, row = n_tile * 8 + j % 2;
+            const auto& chains = sums[tile][n_tile];
             if (row < ROWS && (row + 6 < ROWS || row + lane % 4 * 2 < ROWS))
                 results[row * SUMS_STRIDE + tile * 16 + j / 2 * 8] = CHAINS == 2 ? chains[0][j] + chains[CHAINS - 1][j] : chains[0][j];
         }
@@ -148,13 +148,13 @@ struct Matrix {
         const int lane = threadIdx.x % 32;
         float sums[ROWS][2 * TILES] = {};
 #pragma unroll
-        for (int turn = 0; turn < SLABS; ++turn) {
-            const int slab = slab_at(turn);
+        for (int turn = 0; turn < K_TILES; ++turn) {
+            const int k_tile = k_tile_at(turn);
 #pragma unroll
             for (int i = 0; i < ROWS * 2 * TILES; ++i) {
                 const int row = i % ROWS, part = i / ROWS;
-                const float4 x = ((const float4*)(inbox + vectors_at + slab * SLAB_BYTES))[row];
-                const uint4 w = fragment(slab, part / 2, part % 2);
+                const float4 x = ((const float4*)(inbox + vectors_at + k_tile * K_TILE_BYTES))[row];
+                const uint4 w = fragment(k_tile, part / 2, part % 2);
                 float& sum = sums[row][part];
                 sum = fmaf(__uint_as_float(w.y), x.y, fmaf(__uint_as_float(w.x), x.x, sum));
                 sum = fmaf(__uint_as_float(w.w), x.w, fmaf(__uint_as_float(w.z), x.z, sum));

@@ -5,18 +5,18 @@
 //! states never leave its registers. Before a product or a row reduction the team exchanges vectors, and the
 //! schedules differ only in how (`team.cuh`).
 
-mod anatomy;
+mod analysis;
 mod cost;
 mod kernels;
 mod search;
 mod source;
-mod spread;
 mod step;
 #[cfg(test)]
 mod tests;
 mod text;
 mod tiling;
 mod traffic;
+mod variance;
 
 use std::sync::Arc;
 

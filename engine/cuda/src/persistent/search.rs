@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::anatomy::Anatomy;
+use super::analysis::Analysis;
 use super::cost;
 use super::tiling::{Choice, Tiling};
 use crate::{Architecture, Limits, Schedule};
@@ -15,25 +15,25 @@ const MOST_ELEMENTS: usize = 8;
 const ATTEMPTS: usize = 4;
 
 /// The best tiling of each of a few kinds of team, if it is forced or beats stepping.
-pub fn candidates(anatomy: &Anatomy<'_>, limits: &Limits, forced: Option<Schedule>) -> Vec<Tiling> {
-    let bound = if forced.is_some() { f64::INFINITY } else { cost::stepped_cycles(anatomy, limits) };
+pub fn candidates(analysis: &Analysis<'_>, limits: &Limits, forced: Option<Schedule>) -> Vec<Tiling> {
+    let bound = if forced.is_some() { f64::INFINITY } else { cost::stepped_cycles(analysis, limits) };
     let mut kinds = HashSet::new();
-    let found = tilings(anatomy, limits, forced).into_iter().filter_map(|(tiling, cycles)| {
+    let found = tilings(analysis, limits, forced).into_iter().filter_map(|(tiling, cycles)| {
         (cycles < bound && kinds.insert((tiling.choice.schedule, tiling.choice.team))).then_some(tiling)
     });
     found.take(ATTEMPTS).collect()
 }
 
 /// Every tiling that fits, the fastest first, with its predicted cycles for a step.
-pub fn tilings(anatomy: &Anatomy<'_>, limits: &Limits, only: Option<Schedule>) -> Vec<(Tiling, f64)> {
+pub fn tilings(analysis: &Analysis<'_>, limits: &Limits, only: Option<Schedule>) -> Vec<(Tiling, f64)> {
     let has_tensor_cores = limits.architecture >= Architecture::SM_80;
-    let mut found: Vec<_> = teams(anatomy, limits)
+    let mut found: Vec<_> = teams(analysis, limits)
         .filter(|&(schedule, _)| has_tensor_cores && only.is_none_or(|only| only == schedule))
-        .flat_map(|(schedule, team)| choices(schedule, team, anatomy.scan.batch, limits))
-        .filter_map(|choice| Tiling::new(anatomy, choice, limits))
+        .flat_map(|(schedule, team)| choices(schedule, team, analysis.scan.batch, limits))
+        .filter_map(|choice| Tiling::new(analysis, choice, limits))
         .filter(|tiling| tiling.slots <= MOST_ELEMENTS)
         .map(|tiling| {
-            let cycles = cost::step_cycles(anatomy, &tiling, limits);
+            let cycles = cost::step_cycles(analysis, &tiling, limits);
             (tiling, cycles)
         })
         .collect();
@@ -42,8 +42,8 @@ pub fn tilings(anatomy: &Anatomy<'_>, limits: &Limits, only: Option<Schedule>) -
 }
 
 /// The schedules that the GPU has, each with the sizes of team in which no block is idle.
-fn teams(anatomy: &Anatomy<'_>, limits: &Limits) -> impl Iterator<Item = (Schedule, usize)> {
-    let (widest, independent) = (anatomy.widest(), anatomy.exchanges == 0);
+fn teams(analysis: &Analysis<'_>, limits: &Limits) -> impl Iterator<Item = (Schedule, usize)> {
+    let (widest, independent) = (analysis.widest(), analysis.exchanges == 0);
     let mut sizes: Vec<usize> =
         (1..=widest.div_ceil(8)).map(|packets| widest.div_ceil(8 * packets)).collect();
     sizes.dedup();

@@ -2,9 +2,9 @@
 
 use ritornello_ir::scan::Op;
 
-use super::anatomy::{Anatomy, Matrix};
+use super::analysis::{Analysis, Matrix};
 use super::cost::IN_FLIGHT;
-use super::step::Step;
+use super::step::StepWriter;
 use super::text::indented;
 use super::tiling::{Choice, MatrixTiling, Section, Tiling};
 use super::traffic::{Traffic, views};
@@ -19,23 +19,23 @@ pub const LIBRARY: [&str; 5] = [
     include_str!("matrix.cuh"),
 ];
 
-pub fn generate(anatomy: &Anatomy<'_>, tiling: &Tiling) -> String {
+pub fn generate(analysis: &Analysis<'_>, tiling: &Tiling) -> String {
     let mut lines = vec!["#include \"prelude.cuh\"".to_owned()];
-    lines.extend(constants(anatomy, tiling));
+    lines.extend(constants(analysis, tiling));
     lines.extend(LIBRARY.map(String::from));
-    lines.extend(types(anatomy, tiling));
+    lines.extend(types(analysis, tiling));
     lines.push("extern \"C\" __global__ void pack(const __grid_constant__ Parameters p) {".into());
-    for (index, matrix) in anatomy.matrices.iter().enumerate() {
-        lines.extend(packing(anatomy, tiling, index, matrix));
+    for (index, matrix) in analysis.matrices.iter().enumerate() {
+        lines.extend(packing(analysis, tiling, index, matrix));
     }
     lines.push("}".into());
     lines.push("extern \"C\" __global__ void __launch_bounds__(THREADS, 1) scan(const __grid_constant__ Parameters p) {".into());
-    lines.extend(Step { anatomy, tiling, traffic: Traffic::new(anatomy, tiling) }.body());
+    lines.extend(StepWriter { analysis, tiling, traffic: Traffic::new(analysis, tiling) }.body());
     lines.push("}".into());
     indented(&lines)
 }
 
-fn constants(anatomy: &Anatomy<'_>, tiling: &Tiling) -> Vec<String> {
+fn constants(analysis: &Analysis<'_>, tiling: &Tiling) -> Vec<String> {
     let choice @ Choice { schedule, team, rows, bulk, .. } = tiling.choice;
     let constants = [
         ("TEAM", team),
@@ -43,31 +43,31 @@ fn constants(anatomy: &Anatomy<'_>, tiling: &Tiling) -> Vec<String> {
         ("THREADS", choice.threads()),
         ("UNITS", tiling.units),
         ("SLOTS", tiling.slots),
-        ("GANG", tiling.gang()),
+        ("SUBWARP", tiling.subwarp()),
         ("READERS", tiling.readers()),
-        ("STAGES", anatomy.exchanges),
+        ("STAGES", analysis.exchanges),
         ("BULK", bulk.into()),
         ("IN_FLIGHT", IN_FLIGHT),
         ("INBOXES", choice.inboxes()),
         ("INBOX_BYTES", tiling.inbox_bytes),
         ("EXCHANGE_AT", tiling.exchange_at),
-        ("VIEWS", views(anatomy.scan).len()),
+        ("VIEWS", views(analysis.scan).len()),
     ];
     let constants = constants.map(|(name, value)| format!("constexpr int {name} = {value};"));
     [format!("#define SCHEDULE_{}", schedule.name().to_uppercase())].into_iter().chain(constants).collect()
 }
 
-fn types(anatomy: &Anatomy<'_>, tiling: &Tiling) -> Vec<String> {
+fn types(analysis: &Analysis<'_>, tiling: &Tiling) -> Vec<String> {
     let sections = tiling.sections.iter().enumerate().map(|(index, Section { at, bytes, outbox_at, .. })| {
         format!("using Section{index} = Section<{at}, {bytes}, {outbox_at}>;")
     });
     let matrices =
-        anatomy.matrices.iter().zip(&tiling.matrices).enumerate().map(|(index, (matrix, shape))| {
-            let MatrixTiling { across, along, tiles, slabs, held, scalar, spill_at, sums_at, .. } = shape;
+        analysis.matrices.iter().zip(&tiling.matrices).enumerate().map(|(index, (matrix, shape))| {
+            let MatrixTiling { across, along, tiles, k_tiles, held, scalar, spill_at, sums_at, .. } = shape;
             let factors = factor_type(matrix.dtype, !matrix.is_split && !scalar);
             let units = tiling.choice.share(matrix.width);
             let sizes = format!(
-                "{units}, {across}, {along}, {tiles}, {slabs}, {held}, {scalar}, {spill_at}, {sums_at}"
+                "{units}, {across}, {along}, {tiles}, {k_tiles}, {held}, {scalar}, {spill_at}, {sums_at}"
             );
             format!("using Matrix{index} = Matrix<{factors}, {sizes}>;")
         });
@@ -75,9 +75,9 @@ fn types(anatomy: &Anatomy<'_>, tiling: &Tiling) -> Vec<String> {
 }
 
 /// Finds the term that an element of a block's matrix comes from, or else gives zero.
-fn packing(anatomy: &Anatomy<'_>, tiling: &Tiling, index: usize, matrix: &Matrix) -> Vec<String> {
+fn packing(analysis: &Analysis<'_>, tiling: &Tiling, index: usize, matrix: &Matrix) -> Vec<String> {
     let (choice, stored) = (&tiling.choice, storage_type(matrix.dtype));
-    let (units, columns) = (choice.share(matrix.width), choice.columns(anatomy, matrix));
+    let (units, columns) = (choice.share(matrix.width), choice.columns(analysis, matrix));
     let packed_at = tiling.matrices[index].packed_at;
     let mut lines = vec![
         format!(
@@ -88,10 +88,10 @@ fn packing(anatomy: &Anatomy<'_>, tiling: &Tiling, index: usize, matrix: &Matrix
         "int view = -1, k = 0;".into(),
     ];
     for (number, &product) in matrix.products.iter().enumerate() {
-        let Op::Product(terms) = &anatomy.scan.cell.nodes[product].op else { continue };
+        let Op::Product(terms) = &analysis.scan.cell.nodes[product].op else { continue };
         let mut first = 0;
         for term in terms {
-            let width = anatomy.width(term.vector);
+            let width = analysis.width(term.vector);
             let share = choice.share(width);
             let k = format!("sender * {share} + sent - {first}");
             let inside = format!("product == {number} && u32(sent - {first}) < {share} && {k} < {width}");

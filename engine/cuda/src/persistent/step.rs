@@ -6,30 +6,30 @@
 use ritornello_ir::scan::{NodeIndex, Op};
 use ritornello_ir::{DType, Function, Reduction};
 
-use super::anatomy::{Anatomy, Statistic};
-use super::text::{Lines, block, each_seat, value};
+use super::analysis::{Analysis, Statistic};
+use super::text::{Lines, block, each_coord, value};
 use super::tiling::Tiling;
 use super::traffic::Traffic;
 use crate::codegen::expression::{apply, constant, register_type};
 
-pub struct Step<'a> {
-    pub anatomy: &'a Anatomy<'a>,
+pub struct StepWriter<'a> {
+    pub analysis: &'a Analysis<'a>,
     pub tiling: &'a Tiling,
     pub traffic: Traffic<'a>,
 }
 
-impl Step<'_> {
+impl StepWriter<'_> {
     /// The body of the kernel.
     pub fn body(&self) -> Lines {
-        let last = self.anatomy.exchanges;
-        let (lookouts, advance) = self.traffic.lookouts();
-        let mut lines = [self.declarations(), self.traffic.declarations(), lookouts].concat();
-        lines.extend(each_seat(self.traffic.first_loads()));
+        let last = self.analysis.exchanges;
+        let (prefetchers, advance) = self.traffic.prefetchers();
+        let mut lines = [self.declarations(), self.traffic.declarations(), prefetchers].concat();
+        lines.extend(each_coord(self.traffic.first_loads()));
         if last > 0 {
             let first = [
                 self.compute(&[0], self.stage(0, "0")),
                 self.send(0, "0"),
-                each_seat(self.traffic.of_stage(0)),
+                each_coord(self.traffic.of_stage(0)),
             ];
             lines.extend(block("", [vec!["constexpr int t = -1;".into()], first.concat()].concat()));
         }
@@ -37,7 +37,7 @@ impl Step<'_> {
         let mut turn = Lines::new();
         for stage in 1..last {
             let work = self.compute(&[stage], self.stage(stage, "t"));
-            let traffic = each_seat(self.traffic.of_stage(stage));
+            let traffic = each_coord(self.traffic.of_stage(stage));
             turn.extend([self.receive(stage - 1), work, self.send(stage, "t"), traffic].concat());
         }
         turn.extend(self.end_of_step());
@@ -45,33 +45,33 @@ impl Step<'_> {
             "for (int t = 0; t < steps; ++t)",
             [turn, self.traffic.advance(), advance].concat(),
         ));
-        lines.extend(each_seat(self.traffic.finals()));
+        lines.extend(each_coord(self.traffic.finals()));
         lines.push("team.leave(steps);".into());
         lines
     }
 
     /// The last stage of step `t`, and the first of the next. After the last step, that one goes to waste.
     fn end_of_step(&self) -> Lines {
-        let last = self.anatomy.exchanges;
-        let states = self.anatomy.scan.cell.states.iter().enumerate();
+        let last = self.analysis.exchanges;
+        let states = self.analysis.scan.cell.states.iter().enumerate();
         let carry = states.map(|(index, state)| format!("state{index}[slot] = {};", value(state.next)));
         let (work, traffic) =
             ([self.stage(last, "t"), carry.collect()].concat(), self.traffic.of_stage(last));
         if last == 0 {
-            return [self.compute(&[0], work), each_seat(traffic)].concat();
+            return [self.compute(&[0], work), each_coord(traffic)].concat();
         }
         let work = self.compute(&[last, 0], [work, self.stage(0, "t + 1")].concat());
         let traffic = [traffic, self.traffic.of_stage(0)].concat();
-        [self.receive(last - 1), work, self.send(0, "t + 1"), each_seat(traffic)].concat()
+        [self.receive(last - 1), work, self.send(0, "t + 1"), each_coord(traffic)].concat()
     }
 
     fn declarations(&self) -> Lines {
-        let cell = &self.anatomy.scan.cell;
+        let cell = &self.analysis.scan.cell;
         let array = |kind: &str, name: String| format!("{kind} {name}[SLOTS] = {{}};");
         let mut lines = vec!["const int steps = p.steps;".to_owned(), "const Team team(p.mail);".into()];
-        lines.extend(["Seat seats[SLOTS];".into(), "EACH_SLOT seats[slot] = Seat(p, slot);".into()]);
+        lines.extend(["Coord coords[SLOTS];".into(), "EACH_SLOT coords[slot] = Coord(p, slot);".into()]);
         for (index, shape) in self.tiling.matrices.iter().enumerate() {
-            lines.push(format!("const Matrix{index} matrix{index}(p.packed + {}, seats);", shape.packed_at));
+            lines.push(format!("const Matrix{index} matrix{index}(p.packed + {}, coords);", shape.packed_at));
         }
         for (index, state) in cell.states.iter().enumerate() {
             lines.push(array(register_type(cell.nodes[state.next].dtype), format!("state{index}")));
@@ -88,7 +88,7 @@ impl Step<'_> {
         let results = stages.iter().flat_map(|&stage| self.nodes_of(stage));
         let cleared =
             results.filter(|&node| !self.is_reduction(node)).map(|node| format!("{} = ", value(node)));
-        [each_seat(work), vec![format!("else {}0;", cleared.collect::<String>())]].concat()
+        [each_coord(work), vec![format!("else {}0;", cleared.collect::<String>())]].concat()
     }
 
     /// A stage's nodes, and its offers to the exchange after it.
@@ -100,7 +100,7 @@ impl Step<'_> {
     }
 
     fn formula(&self, index: NodeIndex) -> Option<String> {
-        let nodes = &self.anatomy.scan.cell.nodes;
+        let nodes = &self.analysis.scan.cell.nodes;
         Some(match &nodes[index].op {
             Op::Constant(scalar) => constant(nodes[index].dtype, *scalar),
             Op::Load(operand) => self.traffic.loaded(index, *operand),
@@ -110,10 +110,10 @@ impl Step<'_> {
                 let operands: Lines = inputs.iter().map(|&input| value(input)).collect();
                 // These two lose only an ulp of `F32`, which a cell with half products cannot notice.
                 let is_close = matches!(function, Function::Div | Function::Sqrt)
-                    && self.anatomy.matrices.iter().any(|matrix| matrix.dtype.is_half());
+                    && self.analysis.matrices.iter().any(|matrix| matrix.dtype.is_half());
                 apply(*function, dtype, &operands, dtype.is_half() || is_close)
             }
-            Op::Product(_) => self.anatomy.matrices.iter().enumerate().find_map(|(number, matrix)| {
+            Op::Product(_) => self.analysis.matrices.iter().enumerate().find_map(|(number, matrix)| {
                 let product = matrix.products.iter().position(|&product| product == index)?;
                 Some(format!("matrix{number}.result({product}, slot)"))
             })?,
@@ -125,32 +125,36 @@ impl Step<'_> {
     fn offers(&self, exchange: usize, round: &str) -> Lines {
         let outbox = |section: usize| format!("team.outbox<Section{section}>({round})");
         let or_else = |node, filler: String| {
-            format!("seat.exists<{}>() ? {} : {filler}", self.tiling.extent(self.anatomy, node), value(node))
+            format!(
+                "coord.exists<{}>() ? {} : {filler}",
+                self.tiling.extent(self.analysis, node),
+                value(node)
+            )
         };
         let mut lines = Lines::new();
         for (index, matrix) in
-            self.anatomy.matrices.iter().enumerate().filter(|(_, m)| m.exchange == exchange)
+            self.analysis.matrices.iter().enumerate().filter(|(_, m)| m.exchange == exchange)
         {
             let mut first = 0;
             for &vector in &matrix.vectors {
-                let share = self.tiling.choice.share(self.anatomy.width(vector));
+                let share = self.tiling.choice.share(self.analysis.width(vector));
                 let offered = or_else(vector, "0.0f".into());
                 let offer = format!("matrix{index}.offer({}, {first}, slot, {offered});", outbox(index));
-                lines.push(format!("if (seat.taken && seat.unit < {share}) {offer}"));
+                lines.push(format!("if (coord.taken && coord.unit < {share}) {offer}"));
                 first += share;
             }
         }
-        for (row, &(section, word)) in self.anatomy.reductions.iter().zip(&self.tiling.partials) {
+        for (row, &(section, word)) in self.analysis.reductions.iter().zip(&self.tiling.partials) {
             if row.exchange == exchange {
-                let place = format!("{}, seat, {word}", outbox(section));
+                let place = format!("{}, coord, {word}", outbox(section));
                 lines.push(match &row.statistic {
                     &Statistic::Plain(reduction, input) => {
                         let offered = or_else(input, identity(reduction));
                         format!("offer_partial({place}, {offered}, {});", combiner(reduction))
                     }
-                    Statistic::Spread(vectors) => {
+                    Statistic::Variance(vectors) => {
                         let values: Lines = vectors.iter().map(|&vector| value(vector)).collect();
-                        format!("{}::offer({place}, {{{}}});", self.spread(vectors), values.join(", "))
+                        format!("{}::offer({place}, {{{}}});", self.variance(vectors), values.join(", "))
                     }
                 });
             }
@@ -165,19 +169,19 @@ impl Step<'_> {
     fn receive(&self, exchange: usize) -> Lines {
         let inbox = |section: usize| format!("team.inbox<Section{section}>(t)");
         let mut lines = vec![format!("team.receive<{}>({exchange}, t);", self.sections(exchange))];
-        for (index, _) in self.anatomy.matrices.iter().enumerate().filter(|(_, m)| m.exchange == exchange) {
+        for (index, _) in self.analysis.matrices.iter().enumerate().filter(|(_, m)| m.exchange == exchange) {
             lines.push(format!("matrix{index}.multiply({}, t);", inbox(index)));
         }
         let (mut totals, mut cleared) = (Lines::new(), String::new());
-        for (row, &(section, word)) in self.anatomy.reductions.iter().zip(&self.tiling.partials) {
+        for (row, &(section, word)) in self.analysis.reductions.iter().zip(&self.tiling.partials) {
             if row.exchange == exchange {
                 let results: String = row.results.iter().map(|&node| format!("{} = ", value(node))).collect();
-                let place = format!("{}, seat, {word}", inbox(section));
+                let place = format!("{}, coord, {word}", inbox(section));
                 let total = match &row.statistic {
                     &Statistic::Plain(reduction, _) => {
                         format!("total({place}, {}, {})", identity(reduction), combiner(reduction))
                     }
-                    Statistic::Spread(vectors) => format!("{}::total({place})", self.spread(vectors)),
+                    Statistic::Variance(vectors) => format!("{}::total({place})", self.variance(vectors)),
                 };
                 totals.push(format!("{results}{total};"));
                 cleared += &results;
@@ -185,20 +189,20 @@ impl Step<'_> {
         }
         // With no branch between them, their shuffles overlap.
         if !totals.is_empty() {
-            lines.extend(each_seat(totals));
+            lines.extend(each_coord(totals));
             lines.push(format!("else {cleared}0;"));
         }
         // Products pass through shared memory. Otherwise only a lone exchange lacks a barrier before its inbox's reuse.
-        if self.anatomy.exchanges == 1
-            || self.anatomy.matrices.iter().any(|matrix| matrix.exchange == exchange)
+        if self.analysis.exchanges == 1
+            || self.analysis.matrices.iter().any(|matrix| matrix.exchange == exchange)
         {
             lines.push("__syncthreads();".into());
         }
         lines
     }
 
-    fn spread(&self, vectors: &[NodeIndex]) -> String {
-        format!("Spread<{}, {}>", self.tiling.extent(self.anatomy, vectors[0]), vectors.len())
+    fn variance(&self, vectors: &[NodeIndex]) -> String {
+        format!("Variance<{}, {}>", self.tiling.extent(self.analysis, vectors[0]), vectors.len())
     }
 
     fn sections(&self, exchange: usize) -> String {
@@ -208,11 +212,11 @@ impl Step<'_> {
     }
 
     fn nodes_of(&self, stage: usize) -> impl Iterator<Item = NodeIndex> {
-        (0..self.anatomy.stages.len()).filter(move |&node| self.anatomy.stages[node] == stage)
+        (0..self.analysis.stages.len()).filter(move |&node| self.analysis.stages[node] == stage)
     }
 
     fn is_reduction(&self, node: NodeIndex) -> bool {
-        matches!(self.anatomy.scan.cell.nodes[node].op, Op::Reduce(..))
+        matches!(self.analysis.scan.cell.nodes[node].op, Op::Reduce(..))
     }
 }
 

@@ -77,7 +77,7 @@ struct Team {
         if (BULK) asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
         __syncthreads();
         const u32 arrival = barrier(stage, round);
-        (spread<S>(outbox<S>(round), arrival), ...);
+        (multicast<S>(outbox<S>(round), arrival), ...);
         if (threadIdx.x == THREADS - 1)
             asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                          : : "r"(arrival), "n"((TEAM - 1) * (S::BYTES + ...)) : "memory");
@@ -116,7 +116,7 @@ struct Team {
         return address;
     }
 
-    template <class S> static INLINE void spread(const u8* own, u32 arrival) {
+    template <class S> static INLINE void multicast(const u8* own, u32 arrival) {
         const u32 from = shared_address(own);
         if (BULK) {
 #pragma unroll

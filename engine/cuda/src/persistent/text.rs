@@ -4,7 +4,7 @@ use ritornello_ir::scan::NodeIndex;
 
 pub(super) use crate::codegen::{Lines, block, indented};
 
-/// The variable that holds a node for the present seat.
+/// The variable that holds a node at the present coordinate.
 pub fn value(node: NodeIndex) -> String {
     format!("v{node}[slot]")
 }
@@ -14,6 +14,6 @@ pub fn each_slot(body: Lines) -> Lines {
 }
 
 /// For each slot in which the warp has any work.
-pub fn each_seat(body: Lines) -> Lines {
+pub fn each_coord(body: Lines) -> Lines {
     block("EACH_SEAT", body)
 }

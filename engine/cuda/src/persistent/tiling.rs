@@ -1,11 +1,11 @@
-//! One way to spread a cell over the GPU, and the memory that follows from it.
+//! One way to divide a cell over the GPU, and the memory that follows from it.
 
 use std::fmt;
 
 use ritornello_ir::DType;
 use ritornello_ir::scan::NodeIndex;
 
-use super::anatomy::{Anatomy, Matrix};
+use super::analysis::{Analysis, Matrix};
 use super::cost;
 use crate::{Limits, Schedule};
 
@@ -13,7 +13,7 @@ use crate::{Limits, Schedule};
 pub const PACKET: usize = 16;
 const WORDS_PER_PACKET: usize = PACKET / size_of::<f32>();
 pub const WARP: usize = 32;
-/// Registers in which a thread holds its part of one tile and slab of a matrix.
+/// Registers in which a thread holds its part of one tile and K tile of a matrix.
 const REGISTERS_PER_PIECE: usize = 8;
 
 /// The free choices.
@@ -37,7 +37,7 @@ pub struct Tiling {
     pub units: usize,
     /// Elements for each thread.
     pub slots: usize,
-    /// One for each of the anatomy's matrices.
+    /// One for each of the analysis's matrices.
     pub matrices: Vec<MatrixTiling>,
     /// One for each matrix, and then those of the reductions.
     pub sections: Vec<Section>,
@@ -56,8 +56,8 @@ pub struct MatrixTiling {
     pub across: usize,
     pub along: usize,
     pub tiles: usize,
-    pub slabs: usize,
-    /// The slabs in registers. The others are in shared memory.
+    pub k_tiles: usize,
+    /// The K tiles in registers. The others are in shared memory.
     pub held: usize,
     pub scalar: bool,
     pub spill_at: usize,
@@ -86,8 +86,8 @@ impl Choice {
     }
 
     /// A block's columns of all the vectors of a matrix.
-    pub fn columns(&self, anatomy: &Anatomy<'_>, matrix: &Matrix) -> usize {
-        matrix.vectors.iter().map(|&vector| self.share(anatomy.width(vector))).sum()
+    pub fn columns(&self, analysis: &Analysis<'_>, matrix: &Matrix) -> usize {
+        matrix.vectors.iter().map(|&vector| self.share(analysis.width(vector))).sum()
     }
 
     /// The teams needed for a batch.
@@ -106,31 +106,32 @@ impl MatrixTiling {
         self.across * self.along * WARP
     }
 
-    /// A block's bytes for that many slabs of each warp.
-    pub fn bytes(&self, slabs: usize) -> usize {
-        slabs * self.tiles * self.workers() * REGISTERS_PER_PIECE * size_of::<u32>()
+    /// A block's bytes for that many K tiles of each warp.
+    pub fn bytes(&self, k_tiles: usize) -> usize {
+        k_tiles * self.tiles * self.workers() * REGISTERS_PER_PIECE * size_of::<u32>()
     }
 
-    /// The fastest way to share `tiles` by `slabs` among the warps. `spare` gives the registers that are left
+    /// The fastest way to share `tiles` by `k_tiles` among the warps. `spare` gives the registers that are left
     /// for weights, when multiplying takes a given number.
     fn best(
         choice: &Choice,
         matrix: &Matrix,
-        [tiles, slabs]: [usize; 2],
+        [tiles, k_tiles]: [usize; 2],
         spare: impl Fn(usize) -> Option<usize>,
     ) -> Option<Self> {
         let shapes = (1..=choice.warps.min(tiles)).filter_map(|across| {
-            let (tiles_each, slabs_each) = (tiles.div_ceil(across), slabs.div_ceil(choice.warps / across));
+            let (tiles_each, k_tiles_each) =
+                (tiles.div_ceil(across), k_tiles.div_ceil(choice.warps / across));
             let shape = Self {
                 across: tiles.div_ceil(tiles_each),
-                along: slabs.div_ceil(slabs_each),
+                along: k_tiles.div_ceil(k_tiles_each),
                 tiles: tiles_each,
-                slabs: slabs_each,
+                k_tiles: k_tiles_each,
                 scalar: choice.rows <= cost::most_scalar_rows(matrix),
                 ..Self::default()
             };
             let held = spare(shape.working_registers(choice, matrix))? / (tiles_each * REGISTERS_PER_PIECE);
-            Some(Self { held: held.min(slabs_each), ..shape })
+            Some(Self { held: held.min(k_tiles_each), ..shape })
         });
         let cycles = |shape: &Self| cost::product_cycles(choice, matrix, shape);
         shapes.min_by(|a, b| cycles(a).total_cmp(&cycles(b)))
@@ -138,19 +139,19 @@ impl MatrixTiling {
 
     /// Sums and operands that a thread holds while it multiplies.
     fn working_registers(&self, choice: &Choice, matrix: &Matrix) -> usize {
-        let octets = choice.rows.div_ceil(8);
+        let n_tiles = choice.rows.div_ceil(8);
         match (self.scalar, matrix.is_split) {
             (true, _) => choice.rows * (2 * self.tiles + 4),
-            (_, true) => 8 * self.tiles * octets + 8 * octets + 8,
-            _ => (4 * self.tiles * octets).max(16) + 4 * octets,
+            (_, true) => 8 * self.tiles * n_tiles + 8 * n_tiles + 8,
+            _ => (4 * self.tiles * n_tiles).max(16) + 4 * n_tiles,
         }
     }
 }
 
 impl Tiling {
     /// Lays out a choice, if its registers and shared memory fit a block.
-    pub fn new(anatomy: &Anatomy<'_>, choice: Choice, limits: &Limits) -> Option<Self> {
-        let units = choice.share(anatomy.widest());
+    pub fn new(analysis: &Analysis<'_>, choice: Choice, limits: &Limits) -> Option<Self> {
+        let units = choice.share(analysis.widest());
         let mut tiling = Self {
             choice,
             units,
@@ -163,26 +164,26 @@ impl Tiling {
             shared_bytes: 0,
             packed_bytes: 0,
         };
-        tiling.lay_out_inbox(anatomy, limits)?;
-        tiling.hold_weights(anatomy, limits)?;
-        tiling.lay_out_shared_memory(anatomy);
+        tiling.lay_out_inbox(analysis, limits)?;
+        tiling.hold_weights(analysis, limits)?;
+        tiling.lay_out_shared_memory(analysis);
         (tiling.shared_bytes <= limits.shared_bytes_per_block).then_some(tiling)
     }
 
     /// A node's width and a block's share of it, as template arguments.
-    pub fn extent(&self, anatomy: &Anatomy<'_>, node: NodeIndex) -> String {
-        format!("{}, {}", anatomy.width(node), self.choice.share(anatomy.width(node)))
+    pub fn extent(&self, analysis: &Analysis<'_>, node: NodeIndex) -> String {
+        format!("{}, {}", analysis.width(node), self.choice.share(analysis.width(node)))
     }
 
     /// The lanes that combine their part of a row by shuffles.
-    pub fn gang(&self) -> usize {
+    pub fn subwarp(&self) -> usize {
         (1 << self.units.trailing_zeros()).min(WARP)
     }
 
     /// The lanes that share the reading of a row's partial results. Four reads take less time than a shuffle.
     pub fn readers(&self) -> usize {
-        let partials = self.choice.team * self.units / self.gang();
-        partials.div_ceil(4).next_power_of_two().min(self.gang())
+        let partials = self.choice.team * self.units / self.subwarp();
+        partials.div_ceil(4).next_power_of_two().min(self.subwarp())
     }
 
     /// The global memory that one team of a grid exchanges through.
@@ -190,31 +191,31 @@ impl Tiling {
         if self.choice.schedule == Schedule::Grid { 2 * self.inbox_bytes } else { 0 }
     }
 
-    fn lay_out_inbox(&mut self, anatomy: &Anatomy<'_>, limits: &Limits) -> Option<()> {
+    fn lay_out_inbox(&mut self, analysis: &Analysis<'_>, limits: &Limits) -> Option<()> {
         let choice = self.choice;
-        for matrix in &anatomy.matrices {
-            let packets = choice.columns(anatomy, matrix) * matrix.dtype.size() / PACKET;
+        for matrix in &analysis.matrices {
+            let packets = choice.columns(analysis, matrix) * matrix.dtype.size() / PACKET;
             let tiles = (matrix.products.len() * choice.share(matrix.width)).div_ceil(16);
             let spare =
-                |working| Some(self.spare_registers(anatomy, limits, working)? / anatomy.matrices.len());
+                |working| Some(self.spare_registers(analysis, limits, working)? / analysis.matrices.len());
             let shape =
                 MatrixTiling::best(&choice, matrix, [tiles, (packets * choice.team).div_ceil(4)], spare)?;
-            self.add_section(matrix.exchange, packets, 4 * shape.slabs * shape.along);
+            self.add_section(matrix.exchange, packets, 4 * shape.k_tiles * shape.along);
             self.matrices.push(shape);
         }
-        let gangs = self.units / self.gang();
-        for (index, reduction) in anatomy.reductions.iter().enumerate() {
+        let subwarps = self.units / self.subwarp();
+        for (index, reduction) in analysis.reductions.iter().enumerate() {
             let earlier =
-                anatomy.reductions[..index].iter().rposition(|other| other.exchange == reduction.exchange);
+                analysis.reductions[..index].iter().rposition(|other| other.exchange == reduction.exchange);
             let free = earlier.map(|earlier| {
                 let (section, word) = self.partials[earlier];
-                (section, word + anatomy.reductions[earlier].statistic.words())
+                (section, word + analysis.reductions[earlier].statistic.words())
             });
             let place = match free {
                 Some((section, word)) if word + reduction.statistic.words() <= WORDS_PER_PACKET => {
                     (section, word)
                 }
-                _ => (self.add_section(reduction.exchange, gangs, gangs * choice.team), 0),
+                _ => (self.add_section(reduction.exchange, subwarps, subwarps * choice.team), 0),
             };
             self.partials.push(place);
         }
@@ -234,26 +235,26 @@ impl Tiling {
     }
 
     /// A thread's registers that nothing but weights needs.
-    fn spare_registers(&self, anatomy: &Anatomy<'_>, limits: &Limits, multiplying: usize) -> Option<usize> {
+    fn spare_registers(&self, analysis: &Analysis<'_>, limits: &Limits, multiplying: usize) -> Option<usize> {
         let threads = self.choice.warps.next_multiple_of(4) * WARP;
         let available = (limits.registers_per_multiprocessor / threads / 8 * 8).min(255);
-        available.checked_sub(cost::other_registers(anatomy, self, multiplying))
+        available.checked_sub(cost::other_registers(analysis, self, multiplying))
     }
 
     /// Gives the registers that the cell leaves to the weights.
-    fn hold_weights(&mut self, anatomy: &Anatomy<'_>, limits: &Limits) -> Option<()> {
+    fn hold_weights(&mut self, analysis: &Analysis<'_>, limits: &Limits) -> Option<()> {
         let choice = self.choice;
-        let pairs = self.matrices.iter().zip(&anatomy.matrices);
+        let pairs = self.matrices.iter().zip(&analysis.matrices);
         let multiplying = pairs.map(|(shape, matrix)| shape.working_registers(&choice, matrix)).max();
-        let mut left = self.spare_registers(anatomy, limits, multiplying.unwrap_or(0))?;
+        let mut left = self.spare_registers(analysis, limits, multiplying.unwrap_or(0))?;
         for shape in &mut self.matrices {
-            shape.held = shape.slabs.min(left / (shape.tiles * REGISTERS_PER_PIECE));
+            shape.held = shape.k_tiles.min(left / (shape.tiles * REGISTERS_PER_PIECE));
             left -= shape.held * shape.tiles * REGISTERS_PER_PIECE;
         }
         Some(())
     }
 
-    fn lay_out_shared_memory(&mut self, anatomy: &Anatomy<'_>) {
+    fn lay_out_shared_memory(&mut self, analysis: &Analysis<'_>) {
         let choice = self.choice;
         let mut end = 0;
         let mut take = |bytes: usize| {
@@ -262,16 +263,16 @@ impl Tiling {
         };
         take(choice.inboxes() * self.inbox_bytes);
         self.exchange_at = take(match choice.schedule {
-            Schedule::Cluster => anatomy.exchanges * choice.inboxes() * size_of::<u64>(),
+            Schedule::Cluster => analysis.exchanges * choice.inboxes() * size_of::<u64>(),
             Schedule::Grid => self.outbox_bytes(),
             _ => 0,
         });
         for shape in &mut self.matrices {
             shape.sums_at =
                 take(shape.along * choice.rows * (shape.across * shape.tiles * 16 + 4) * size_of::<f32>());
-            shape.spill_at = take(shape.bytes(shape.slabs - shape.held));
+            shape.spill_at = take(shape.bytes(shape.k_tiles - shape.held));
             shape.packed_at = self.packed_bytes;
-            self.packed_bytes += choice.team * shape.bytes(shape.slabs);
+            self.packed_bytes += choice.team * shape.bytes(shape.k_tiles);
         }
         self.shared_bytes = end;
     }
@@ -280,10 +281,10 @@ impl Tiling {
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Choice { team, rows, warps, .. } = self.choice;
-        let bytes = |slabs: fn(&MatrixTiling) -> usize| {
-            self.matrices.iter().map(|m| m.bytes(slabs(m))).sum::<usize>()
+        let bytes = |k_tiles: fn(&MatrixTiling) -> usize| {
+            self.matrices.iter().map(|m| m.bytes(k_tiles(m))).sum::<usize>()
         };
-        let (held, spilt) = (bytes(|m| m.held) >> 10, bytes(|m| m.slabs - m.held) >> 10);
+        let (held, spilt) = (bytes(|m| m.held) >> 10, bytes(|m| m.k_tiles - m.held) >> 10);
         write!(f, "teams of {team} x {warps} warps on {rows} rows; ")?;
         write!(f, "a block holds {held} KiB of weights in registers and {spilt} KiB in shared memory")
     }

@@ -7,12 +7,12 @@ use ritornello_ir::DType;
 use ritornello_ir::kernel::{Scan, View};
 use ritornello_ir::scan::{NodeIndex, Op};
 
-use super::anatomy::Anatomy;
+use super::analysis::Analysis;
 use super::text::{Lines, block, each_slot, value};
 use super::tiling::Tiling;
 use crate::codegen::expression::{load, storage_type, store};
 
-/// What L2 fetches at once, and `Lookout::SECTOR`.
+/// What L2 fetches at once, and `Prefetcher::SECTOR`.
 const SECTOR: usize = 32;
 /// A block that reads more sectors than this for each thread has steps long enough to hide its loads.
 const MOST_LOOKOUTS: usize = 2;
@@ -69,7 +69,7 @@ pub fn patterns(scan: &Scan) -> Vec<Pattern> {
 }
 
 pub struct Traffic<'a> {
-    anatomy: &'a Anatomy<'a>,
+    analysis: &'a Analysis<'a>,
     tiling: &'a Tiling,
     views: Vec<Pattern>,
     accesses: Vec<Access>,
@@ -85,16 +85,16 @@ struct Access {
 }
 
 impl<'a> Traffic<'a> {
-    pub fn new(anatomy: &'a Anatomy<'a>, tiling: &'a Tiling) -> Self {
-        let scan = anatomy.scan;
+    pub fn new(analysis: &'a Analysis<'a>, tiling: &'a Tiling) -> Self {
+        let scan = analysis.scan;
         let access = |node: NodeIndex, view, is_load| {
-            let is_rotated = anatomy.stages[node] == 0 && anatomy.exchanges > 0;
+            let is_rotated = analysis.stages[node] == 0 && analysis.exchanges > 0;
             Access { node, view, is_load, ahead: usize::from(is_rotated) + usize::from(is_load) }
         };
-        let loads = anatomy.streams().map(|(node, operand)| access(node, operand, true));
+        let loads = analysis.streams().map(|(node, operand)| access(node, operand, true));
         let stores =
             scan.stores.iter().zip(scan.operands.len()..).map(|(&(node, _), view)| access(node, view, false));
-        Self { anatomy, tiling, views: patterns(scan), accesses: loads.chain(stores).collect() }
+        Self { analysis, tiling, views: patterns(scan), accesses: loads.chain(stores).collect() }
     }
 
     /// Declares what is loaded into, and the cursors as they stand at step -1.
@@ -107,7 +107,7 @@ impl<'a> Traffic<'a> {
         for (index, access) in self.cursors() {
             let start = self.offset(access.view, access.node, access.ahead as isize - 1);
             lines.push(format!("i64 cursor{index}[SLOTS];"));
-            lines.push(format!("EACH_SLOT cursor{index}[slot] = seats[slot].{start};"));
+            lines.push(format!("EACH_SLOT cursor{index}[slot] = coords[slot].{start};"));
         }
         lines
     }
@@ -121,7 +121,7 @@ impl<'a> Traffic<'a> {
 
     /// Loads the initial states, and the operands of step 0.
     pub fn first_loads(&self) -> Lines {
-        let states = self.anatomy.scan.cell.states.iter().enumerate().map(|(index, state)| {
+        let states = self.analysis.scan.cell.states.iter().enumerate().map(|(index, state)| {
             let dtype = self.views[state.initial].dtype;
             let element =
                 format!("*({}*)({})", storage_type(dtype), self.first_address(state.initial, state.next));
@@ -141,7 +141,7 @@ impl<'a> Traffic<'a> {
 
     /// Starts a stage's loads for the step after, and stores its results.
     pub fn of_stage(&self, stage: usize) -> Lines {
-        let accesses = self.accesses.iter().filter(|access| self.anatomy.stages[access.node] == stage);
+        let accesses = self.accesses.iter().filter(|access| self.analysis.stages[access.node] == stage);
         let line = |access @ &Access { node, view, is_load, ahead }| {
             let cursor = self
                 .cursors()
@@ -160,7 +160,7 @@ impl<'a> Traffic<'a> {
 
     /// Stores the states after the last step.
     pub fn finals(&self) -> Lines {
-        let scan = self.anatomy.scan;
+        let scan = self.analysis.scan;
         let write = |(&(state, _), view): (&(usize, View), usize)| {
             let node = scan.cell.states[state].next;
             self.write(
@@ -174,16 +174,16 @@ impl<'a> Traffic<'a> {
     }
 
     /// Shares out the sectors that the block reads in a step. Returns the setup, and what each step does.
-    pub fn lookouts(&self) -> (Lines, Lines) {
+    pub fn prefetchers(&self) -> (Lines, Lines) {
         let choice = &self.tiling.choice;
         let (mut considered, mut count) = (Lines::new(), 0);
-        for (node, operand) in self.anatomy.streams() {
+        for (node, operand) in self.analysis.streams() {
             let view = self.views[operand];
-            let (size, share) = (view.dtype.size(), choice.share(self.anatomy.width(node)));
+            let (size, share) = (view.dtype.size(), choice.share(self.analysis.width(node)));
             let sectors = if view.has_dense_rows { (share * size).div_ceil(SECTOR) } else { 1 };
-            let sizes = format!("{}, {size}, {sectors}", self.tiling.extent(self.anatomy, node));
+            let sizes = format!("{}, {size}, {sectors}", self.tiling.extent(self.analysis, node));
             let number = format!("i * THREADS + THREADS - 1 - threadIdx.x - {count}");
-            considered.push(format!("lookouts[i].consider<{sizes}>(p, p.views[{operand}], {number});"));
+            considered.push(format!("prefetchers[i].consider<{sizes}>(p, p.views[{operand}], {number});"));
             count += choice.rows * sectors;
         }
         let each = count.div_ceil(choice.threads());
@@ -191,13 +191,13 @@ impl<'a> Traffic<'a> {
             return Default::default();
         }
         let for_each = |body| block(&format!("_Pragma(\"unroll\") for (int i = 0; i < {each}; ++i)"), body);
-        let setup = [vec![format!("Lookout lookouts[{each}];")], for_each(considered)].concat();
-        (setup, for_each(vec!["lookouts[i].advance(t);".into()]))
+        let setup = [vec![format!("Prefetcher prefetchers[{each}];")], for_each(considered)].concat();
+        (setup, for_each(vec!["prefetchers[i].advance(t);".into()]))
     }
 
     /// Every node that loads, with its operand.
     fn loads(&self) -> impl Iterator<Item = (NodeIndex, usize)> {
-        let nodes = self.anatomy.scan.cell.nodes.iter().enumerate();
+        let nodes = self.analysis.scan.cell.nodes.iter().enumerate();
         nodes.filter_map(
             |(index, node)| if let Op::Load(operand) = node.op { Some((index, operand)) } else { None },
         )
@@ -212,8 +212,9 @@ impl<'a> Traffic<'a> {
     }
 
     fn move_alike(&self, a: &Access, b: &Access) -> bool {
-        let motion =
-            |access: &Access| (self.views[access.view].motion, self.anatomy.width(access.node), access.ahead);
+        let motion = |access: &Access| {
+            (self.views[access.view].motion, self.analysis.width(access.node), access.ahead)
+        };
         motion(a) == motion(b)
     }
 
@@ -224,15 +225,15 @@ impl<'a> Traffic<'a> {
     }
 
     fn offset(&self, view: usize, like: NodeIndex, step: isize) -> String {
-        format!("offset<{}>(p, p.views[{view}], {step})", self.tiling.choice.share(self.anatomy.width(like)))
+        format!("offset<{}>(p, p.views[{view}], {step})", self.tiling.choice.share(self.analysis.width(like)))
     }
 
     fn first_address(&self, view: usize, like: NodeIndex) -> String {
-        format!("p.views[{view}].base + seat.{}", self.offset(view, like, 0))
+        format!("p.views[{view}].base + coord.{}", self.offset(view, like, 0))
     }
 
     fn is_real(&self, like: NodeIndex) -> String {
-        format!("seat.in_batch() && seat.exists<{}>()", self.tiling.extent(self.anatomy, like))
+        format!("coord.in_batch() && coord.exists<{}>()", self.tiling.extent(self.analysis, like))
     }
 
     fn fetch(&self, node: NodeIndex, view: usize, address: &str, wanted: &str) -> String {

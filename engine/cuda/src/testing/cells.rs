@@ -18,9 +18,9 @@ pub struct Extent {
 }
 
 /// Adds a loop to a problem, and gives its outputs.
-pub type Loop = for<'g> fn(&'g Problem, Extent) -> Vec<Value<'g>>;
+pub type MakeLoop = for<'g> fn(&'g Problem, Extent) -> Vec<Value<'g>>;
 
-pub const ALL: [Loop; 5] = [lstm, transposed_lstm, normalised_projection, layer_normalised, masked_swap];
+pub const ALL: [MakeLoop; 5] = [lstm, transposed_lstm, normalised_projection, layer_normalised, masked_swap];
 
 /// One stage, whose four products share a state.
 pub fn lstm(problem: &Problem, extent: Extent) -> Vec<Value<'_>> {

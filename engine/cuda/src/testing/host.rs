@@ -36,7 +36,7 @@ impl HostKernels {
     /// The words are the kernel's parameters, and point to the memory that it accesses.
     pub unsafe fn launch(&self, index: usize, launch: &Launch, words: &[u64]) {
         let shape = [launch.grid[0], launch.grid[1], launch.block[0], launch.shared_bytes as u32];
-        // SAFETY: that is how the function was declared, and the rest is the caller's promise.
+        // SAFETY: that is how the function was declared, and the caller vouches for the words.
         unsafe {
             let function = self
                 .0

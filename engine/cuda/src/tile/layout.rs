@@ -1,6 +1,6 @@
 //! Deals each axis out to blocks, threads and registers.
 //!
-//! An axis owns some bits of the thread's number. A value is spread over the bits of its axes, and threads that differ
+//! An axis owns some bits of the thread's number. A value is divided over the bits of its axes, and threads that differ
 //! only in other bits hold copies of the same elements. So a broadcast costs nothing, and a sum is over known bits.
 
 use ritornello_ir::tile::{Access, Axes, Axis, NodeIndex, Op, Strides};
@@ -80,7 +80,7 @@ impl Layout {
         combined.iter().map(|axis| self.0[axis].blocks()).product::<usize>() * self.warps(combined)
     }
 
-    /// How many warps of a block the axes are spread over.
+    /// How many warps of a block the axes are divided over.
     pub fn warps(&self, axes: Axes) -> usize {
         1 << (self.bits(axes) & !LANE_BITS).count_ones()
     }

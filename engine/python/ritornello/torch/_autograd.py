@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._native import Program
-from ._operator.derivatives import Tape, chosen, given
+from ._operator.derivatives import SavedTape, chosen, given
 from ._private import is_legacy_batched
 from ._tracers import is_watched
 
@@ -31,6 +31,6 @@ class Forward(torch.autograd.Function):
     def backward(ctx: Any, *arriving: Tensor | None) -> tuple[Tensor | None, ...]:
         (loop, batch, program), (tape, *inputs) = ctx.source, ctx.saved_tensors
         if torch.is_grad_enabled() or is_watched() or any(x is not None and is_legacy_batched(x) for x in arriving):
-            found = loop.gradients(batch, inputs, given(arriving), Tape(tape, chosen(ctx.needs_input_grad[2:])))
+            found = loop.gradients(batch, inputs, given(arriving), SavedTape(tape, chosen(ctx.needs_input_grad[2:])))
             return None, None, *map(found.get, range(len(inputs)))
         return None, None, *program.backward(tape, inputs, arriving)

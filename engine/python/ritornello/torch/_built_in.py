@@ -20,7 +20,7 @@ from ._cells import CELLS, T, linear
 from ._ir import BATCH, DTYPES, Signature, argument, step_text
 from ._loop import Loop
 from ._onnx_layers import as_onnx_layer, has_onnx_layer
-from ._operator import Definition, Tape, gradients, native_loop, run
+from ._operator import Definition, SavedTape, gradients, native_loop, run
 from ._recordings import Recording, Route
 from ._tracers import is_exporting_onnx, needs_each_operation
 from ._unrolled import unrolled
@@ -79,7 +79,7 @@ class _LayerLoop(Loop):
         )
 
     def gradients(
-        self, batch: int, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], tape: Tape
+        self, batch: int, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], tape: SavedTape
     ) -> dict[int, Tensor]:
         first, count, directions = 1 + self.definition.live, _count_states(self.mode), 1 + self.bidirectional
         each, found = (len(inputs) - first) // directions, dict[int, Tensor]()
@@ -102,7 +102,7 @@ class _LayerLoop(Loop):
                 wanted,
                 arriving,
                 # A tape of both directions serves neither alone, so each makes its own.
-                None if self.bidirectional else Tape(tape.bytes, tuple(wanted)),
+                None if self.bidirectional else SavedTape(tape.bytes, tuple(wanted)),
             ).items():
                 index = wanted[place]
                 gradient = gradient.view(inputs[index].shape)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import _native
 from ._autograd import Forward
-from ._operator import Definition, Tape, gradients, native_loop, new_seed, run
+from ._operator import Definition, SavedTape, gradients, native_loop, new_seed, run
 from ._trees import Structure, unflatten
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Loop:
         return self._trees(run(definition, [*inputs, new_seed(self.device)] if self.is_random else inputs))
 
     def gradients(
-        self, batch: int, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], tape: Tape
+        self, batch: int, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], tape: SavedTape
     ) -> dict[int, Tensor]:
         """Those of a launch, in a way that can be differentiated and transformed."""
         return gradients(self.definition.bound(batch), inputs, tape.wanted, cotangents, tape)

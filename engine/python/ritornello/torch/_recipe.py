@@ -42,7 +42,7 @@ class Modes(NamedTuple):
             yield
 
 
-class Call(NamedTuple):
+class Hoisted(NamedTuple):
     """An operation whose result is the same at every step, so that PyTorch computes it outside the loop."""
 
     function: Callable[..., Any]
@@ -59,7 +59,7 @@ class Outside:
     """What a cell did that involves neither its input nor its state."""
 
     modes: Modes = field(default_factory=Modes.current)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[Hoisted] = field(default_factory=list)
     # Tensors that were made from numbers alone, by their identity.
     constants: dict[int, Tensor] = field(default_factory=dict)
 
@@ -137,7 +137,7 @@ def repeated(
     return [known.get(id(weight), weight) for weight in weights]
 
 
-def _repeater(call: Call, outside: Outside) -> Callable[..., Any]:
+def _repeater(call: Hoisted, outside: Outside) -> Callable[..., Any]:
     return call.function if call.modes == outside.modes else partial(_in_modes, call.modes, call.function)
 
 
@@ -161,7 +161,7 @@ def _follow(repeats: list[_Repeat], inputs: list[Maker], known: list[Tensor]) ->
     return [input(known) for input in inputs]
 
 
-def _needed(calls: Sequence[Call], weights: Sequence[Tensor], for_shapes: bool) -> list[Call]:
+def _needed(calls: Sequence[Hoisted], weights: Sequence[Tensor], for_shapes: bool) -> list[Hoisted]:
     """Those that make the weights. Any other but a view may give a shape that the cell's Python looked at."""
     kept, read = [], set(map(id, weights))
     for call in reversed(calls):

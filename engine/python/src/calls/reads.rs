@@ -16,10 +16,10 @@ use crate::pytorch::Tensors;
 #[pyclass]
 #[derive(Default)]
 pub struct Reads {
-    steps: Vec<Step>,
+    entries: Vec<Entry>,
 }
 
-struct Step {
+struct Entry {
     /// An earlier value.
     about: usize,
     action: Action,
@@ -100,11 +100,11 @@ impl Reads {
     /// The expected tensors, if every read succeeds and all is as expected.
     #[pyo3(signature = (root, /))]
     pub fn repeat<'py>(&self, root: &Bound<'py, PyAny>) -> PyResult<Option<Tensors<'py>>> {
-        let (py, mut values) = (root.py(), Vec::with_capacity(self.steps.len()));
+        let (py, mut values) = (root.py(), Vec::with_capacity(self.entries.len()));
         values.push(root.clone());
         let mut reading = Reading { py, values, tensors: Vec::with_capacity(8) };
-        for step in &self.steps {
-            match reading.take(step) {
+        for entry in &self.entries {
+            match reading.take(entry) {
                 Ok(true) => {}
                 Err(error) if !error.is_instance_of::<PyException>(py) => return Err(error),
                 Ok(false) | Err(_) => return Ok(None),
@@ -116,11 +116,11 @@ impl Reads {
 
 impl Reads {
     fn read(&mut self, about: usize, read: Read) {
-        self.steps.push(Step { about, action: Action::Read(read) });
+        self.entries.push(Entry { about, action: Action::Read(read) });
     }
 
     fn expect(&mut self, about: usize, expectation: Expectation) {
-        self.steps.push(Step { about, action: Action::Expect(expectation) });
+        self.entries.push(Entry { about, action: Action::Expect(expectation) });
     }
 }
 
@@ -132,9 +132,9 @@ struct Reading<'py> {
 }
 
 impl<'py> Reading<'py> {
-    fn take(&mut self, step: &Step) -> PyResult<bool> {
-        let value = self.value(step.about)?;
-        Ok(match &step.action {
+    fn take(&mut self, entry: &Entry) -> PyResult<bool> {
+        let value = self.value(entry.about)?;
+        Ok(match &entry.action {
             Action::Read(read) => {
                 self.values.push(match read {
                     Read::Attribute(name) => value.getattr(name)?,

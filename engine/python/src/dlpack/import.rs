@@ -20,14 +20,14 @@ pub enum Import {
 }
 
 /// Hands a tensor back to its library when dropped.
-struct Loan<M: Managed>(*mut M);
+struct Borrowed<M: Managed>(*mut M);
 
-// SAFETY: DLPack lets any thread call a deleter, and nothing else is done with a shared loan.
-unsafe impl<M: Managed> Send for Loan<M> {}
-// SAFETY: as above.
-unsafe impl<M: Managed> Sync for Loan<M> {}
+// SAFETY: DLPack lets any thread call a deleter, and nothing else is done with a shared one.
+unsafe impl<M: Managed> Send for Borrowed<M> {}
+// SAFETY: a shared reference gives no access to the tensor.
+unsafe impl<M: Managed> Sync for Borrowed<M> {}
 
-impl<M: Managed> Drop for Loan<M> {
+impl<M: Managed> Drop for Borrowed<M> {
     fn drop(&mut self) {
         // SAFETY: the structure is valid until its deleter is called, which is ours to do once.
         unsafe { (*self.0).deleter().inspect(|delete| delete(self.0)) };
@@ -72,13 +72,13 @@ fn take<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<Result<Import>> {
         }
         let managed = ffi::PyCapsule_GetPointer(capsule, M::FRESH.as_ptr()).cast::<M>();
         ffi::PyCapsule_SetName(capsule, M::USED.as_ptr());
-        Some(borrow(Loan(managed)))
+        Some(borrow(Borrowed(managed)))
     }
 }
 
-fn borrow<M: Managed>(loan: Loan<M>) -> Result<Import> {
-    // SAFETY: the structure is valid while the loan lasts.
-    let Some(description) = unsafe { &*loan.0 }.description() else { bail!("expected DLPack 1") };
+fn borrow<M: Managed>(borrowed: Borrowed<M>) -> Result<Import> {
+    // SAFETY: the structure is valid while the borrowed lasts.
+    let Some(description) = unsafe { &*borrowed.0 }.description() else { bail!("expected DLPack 1") };
     let place = match description.device_type {
         sys::CPU | sys::PINNED_HOST => Place::Cpu,
         sys::CUDA | sys::CUDA_MANAGED => Place::Cuda(description.device_index as usize),
@@ -86,15 +86,15 @@ fn borrow<M: Managed>(loan: Loan<M>) -> Result<Import> {
     };
     let (ty, address, strides) = (tensor_type(description)?, description.address(), description.strides());
     if description.is_row_major() {
-        // SAFETY: the loan keeps the elements alive. The engine never writes to a borrowed blob that is no link.
-        let memory = unsafe { Memory::new(address, ty.bytes(), loan) };
+        // SAFETY: the borrowed keeps the elements alive. The engine never writes to a borrowed blob that is no link.
+        let memory = unsafe { Memory::new(address, ty.bytes(), borrowed) };
         return Tensor::borrowing(memory, place, ty).map(Import::Contiguous);
     }
     let Some(layout) = Layout::new(ty, strides).filter(|layout| layout.first <= address) else {
         bail!("the strides {strides:?} reach beyond any memory");
     };
-    // SAFETY: as above. What lies between the elements belongs to the same allocation.
-    let memory = unsafe { Memory::new(address - layout.first, layout.span, loan) };
+    // SAFETY: the tensor is kept until the memory is dropped, and what lies between its elements is of its allocation.
+    let memory = unsafe { Memory::new(address - layout.first, layout.span, borrowed) };
     let span = Tensor::borrowing(memory, place, TensorType::new(DType::U8, &[layout.span]))?;
     Ok(Import::Strided(span, layout))
 }

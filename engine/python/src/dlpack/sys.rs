@@ -119,7 +119,7 @@ impl Table {
     /// # Safety
     /// `table` is of any version. All versions share the first two fields.
     pub unsafe fn describe(mut table: *const Self) -> Option<Describe> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives a table of the library, which lives as long as the process, as do those it links to.
         unsafe {
             while !table.is_null() && (*table).version[0] != 1 {
                 table = (*table).earlier;

@@ -13,8 +13,8 @@ use ritornello_core::ir::{Graph, Result, TensorType, Value, text};
 
 use super::Options;
 use super::directions::{Direction, joined_results, result_of_step, share_of};
-use super::halves;
 use super::runner::LABEL;
+use super::split;
 use crate::calls::{Cache, Key};
 
 const FORWARD_LOOPS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
@@ -31,7 +31,7 @@ pub struct BoundStep {
     /// For each input of the step, whether it needs a gradient.
     wanted: Vec<bool>,
     /// The same tape, for a gradient that runs in [`halves`], if one can.
-    halves_tape: OnceLock<Option<Tape>>,
+    split_tape: OnceLock<Option<Tape>>,
     batch: usize,
     directions: Vec<Direction>,
     chunking: Option<Chunking>,
@@ -87,7 +87,7 @@ impl BoundStep {
             given,
             tape,
             wanted: is_wanted,
-            halves_tape: OnceLock::new(),
+            split_tape: OnceLock::new(),
             batch,
             directions,
             chunking,
@@ -154,7 +154,7 @@ impl BoundStep {
         let mut arrives = vec![false; self.step.body().results().len()];
         cotangents.arriving.iter().for_each(|&result| arrives[result_of_step(&self.step, result)] = true);
         let mut key = cotangents.key();
-        let halved = halves::suit(&self.step, steps, tape_bytes).then(|| self.halves_tape(tape)).flatten();
+        let halved = split::suit(&self.step, steps, tape_bytes).then(|| self.split_tape(tape)).flatten();
         // Sizes are linear in the length of one part.
         let (tape, parts) = halved.map_or((tape, 1), |tape| (tape, 2));
         let rest = steps % parts;
@@ -189,7 +189,7 @@ impl BoundStep {
                 let looped = self.looped(steps, direction.reverse);
                 let (inputs, taped) = (nodes[number].inputs(), &tapes[number]);
                 let gradients = match halved {
-                    Some(_) => halves::gradients(backward, &looped, &inputs, taped, &own)?,
+                    Some(_) => split::gradients(backward, &looped, &inputs, taped, &own)?,
                     None => backward.run(graph, &looped, &inputs, taped, &own)?,
                 };
                 for input in (0..gradients.len()).filter(|&input| self.wanted[input]) {
@@ -208,13 +208,13 @@ impl BoundStep {
             .collect())
     }
 
-    fn halves_tape(&self, tape: &Tape) -> Option<&Tape> {
+    fn split_tape(&self, tape: &Tape) -> Option<&Tape> {
         let find = || {
             let graph = Graph::default();
-            halves::tape_with_states(self.nodes(&graph, 2, &[])?[0], &self.step, tape, &self.wanted)
+            split::tape_with_states(self.nodes(&graph, 2, &[])?[0], &self.step, tape, &self.wanted)
         };
         // A state whose gradient nobody wanted may have none.
-        self.halves_tape.get_or_init(|| find().ok().flatten()).as_ref()
+        self.split_tape.get_or_init(|| find().ok().flatten()).as_ref()
     }
 
     /// What a forward run leaves for the backward one.

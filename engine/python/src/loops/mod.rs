@@ -2,9 +2,9 @@
 
 mod bound;
 mod directions;
-mod halves;
 mod program;
 mod runner;
+mod split;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;

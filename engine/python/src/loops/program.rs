@@ -12,10 +12,10 @@ use ritornello_core::device::Place;
 use ritornello_core::ir::{Graph, TensorType};
 
 use super::bound::{BoundStep, Cotangents};
-use super::halves;
 use super::runner::{Argument, Runner, Target};
+use super::split;
+use crate::allocator::BorrowedBuffer;
 use crate::calls::Cache;
-use crate::lender::Loan;
 use crate::pytorch::{self, Tensors, contiguous, is_batch_major, laid_out};
 use crate::released;
 
@@ -72,7 +72,7 @@ impl Allocation {
         arguments: &mut Vec<Argument>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let tensor = pytorch::empty(place, self.layout.bind(py))?;
-        arguments.push(Argument::new(&Loan::of(tensor.clone())?, 0, &self.ty)?);
+        arguments.push(Argument::new(&BorrowedBuffer::of(tensor.clone())?, 0, &self.ty)?);
         Ok(tensor)
     }
 }
@@ -91,7 +91,7 @@ impl Program {
             let outputs = step.forward(&graph, steps, batch_major)?;
             let types: Vec<_> = outputs.iter().map(|output| output.ty()).collect();
             let tape_bytes = types[step.result_count()..].iter().map(TensorType::bytes).sum();
-            let block_bytes = halves::block_bytes(&step.step, steps, tape_bytes);
+            let block_bytes = split::block_bytes(&step.step, steps, tape_bytes);
             Ok((Runner::new(&graph, &outputs, &target, block_bytes)?, step.input_types(steps)?, types))
         })?;
         let taped = results.split_off(step.result_count());
@@ -155,12 +155,12 @@ impl Program {
         inputs
             .iter()
             .zip(&self.inputs)
-            .map(|(input, ty)| Argument::new(&Loan::of(input.clone())?, 0, ty))
+            .map(|(input, ty)| Argument::new(&BorrowedBuffer::of(input.clone())?, 0, ty))
             .collect()
     }
 
     fn add_tape(&self, tape: &Bound<'_, PyAny>, arguments: &mut Vec<Argument>) -> PyResult<()> {
-        let whole = Loan::of(tape.clone())?;
+        let whole = BorrowedBuffer::of(tape.clone())?;
         self.tape
             .iter()
             .try_for_each(|(ty, offset)| Argument::new(&whole, *offset, ty).map(|part| arguments.push(part)))
@@ -224,7 +224,7 @@ impl Program {
         let (tape, inputs) = (contiguous(tape)?, laid_out(inputs, &self.batch_major)?);
         let mut read = self.arguments(&inputs)?;
         self.add_tape(&tape, &mut read)?;
-        let (mut given, mut loans) = (Cotangents::default(), Vec::new());
+        let (mut given, mut buffers) = (Cotangents::default(), Vec::new());
         let in_place = self.step.reads_in_place(self.place, self.steps);
         for (index, (cotangent, result)) in cotangents.into_iter().zip(&self.results).enumerate() {
             if let Some(mut cotangent) = cotangent.filter(|_| result.ty.dtype.is_float()) {
@@ -233,7 +233,7 @@ impl Program {
                 } else {
                     cotangent = contiguous(cotangent)?;
                 }
-                read.push(Argument::new(loans.push_mut(Loan::of(cotangent)?), 0, &result.ty)?);
+                read.push(Argument::new(buffers.push_mut(BorrowedBuffer::of(cotangent)?), 0, &result.ty)?);
                 given.arriving.push(index);
             }
         }

@@ -13,7 +13,7 @@ use ritornello_core::ir::{Graph, TensorType, Value};
 use ritornello_cpu::{Cpu, CpuOptions, SharedWeights};
 use ritornello_cuda::{Cuda, CudaOptions};
 
-use crate::lender::{Lender, Loan};
+use crate::allocator::{BorrowedBuffer, TorchAllocator};
 use crate::openmp::OpenMp;
 use crate::{Lock, locked, pytorch};
 
@@ -36,7 +36,7 @@ pub struct Target {
 /// refers only to memory that PyTorch keeps for that graph.
 pub struct Runner {
     place: Place,
-    lender: Arc<Lender>,
+    torch_allocator: Arc<TorchAllocator>,
     gpu: Option<Cuda>,
     weights: SharedWeights,
     compiled: Lock<Compiled>,
@@ -48,10 +48,10 @@ pub struct Argument {
 }
 
 impl Argument {
-    /// The part of a loan that starts at `offset`. The caller keeps the loan until the run is queued.
-    pub fn new(loan: &Loan, offset: usize, ty: &TensorType) -> PyResult<Self> {
-        let address = loan.address() + offset;
-        if loan.bytes() < offset + ty.bytes() || !address.is_multiple_of(ty.dtype.size()) {
+    /// The part of a buffer that starts at `offset`. The caller keeps the buffer until the run is queued.
+    pub fn new(buffer: &BorrowedBuffer, offset: usize, ty: &TensorType) -> PyResult<Self> {
+        let address = buffer.address() + offset;
+        if buffer.bytes() < offset + ty.bytes() || !address.is_multiple_of(ty.dtype.size()) {
             return Err(PyValueError::new_err(format!("expected a tensor that can hold {ty}")));
         }
         Ok(Self { address })
@@ -61,11 +61,17 @@ impl Argument {
 /// How a runner in that place would take matrix states.
 pub fn chunking(place: Place, tf32: bool) -> Result<Option<Chunking>> {
     let Place::Cuda(index) = place else { return Ok(None) };
-    Ok(gpu(index, tf32, Arc::new(Lender::new(place)))?.features().chunking)
+    Ok(gpu(index, tf32, Arc::new(TorchAllocator::new(place)))?.features().chunking)
 }
 
-fn gpu(index: usize, tf32: bool, lender: Arc<Lender>) -> Result<Cuda> {
-    Cuda::new(CudaOptions { index, stream: Some(0), allocator: Some(lender), tf32, ..CudaOptions::default() })
+fn gpu(index: usize, tf32: bool, torch_allocator: Arc<TorchAllocator>) -> Result<Cuda> {
+    Cuda::new(CudaOptions {
+        index,
+        stream: Some(0),
+        allocator: Some(torch_allocator),
+        tf32,
+        ..CudaOptions::default()
+    })
 }
 
 impl Runner {
@@ -76,15 +82,15 @@ impl Runner {
         block_bytes: Option<usize>,
     ) -> Result<Self> {
         let (&Target { place, tf32, team, .. }, weights) = (target, target.weights.lending());
-        let lender = Arc::new(Lender::new(place));
+        let torch_allocator = Arc::new(TorchAllocator::new(place));
         let (gpu, device): (_, Arc<dyn Device>) = match place {
             Place::Cuda(index) => {
-                let gpu = gpu(index, tf32, lender.clone())?;
+                let gpu = gpu(index, tf32, torch_allocator.clone())?;
                 (Some(gpu.clone()), Arc::new(gpu))
             }
             _ => {
                 let (threads, team, allocator) =
-                    (team.threads, Some(Arc::new(team) as _), Some(lender.clone() as _));
+                    (team.threads, Some(Arc::new(team) as _), Some(torch_allocator.clone() as _));
                 let options = CpuOptions {
                     threads,
                     team,
@@ -97,7 +103,7 @@ impl Runner {
         };
         Ok(Self {
             place,
-            lender,
+            torch_allocator,
             gpu,
             weights,
             compiled: Compiled::for_lent_memory(graph, outputs, device, block_bytes)?.into(),
@@ -115,14 +121,14 @@ impl Runner {
                 // SAFETY: no memory is left from the last run.
                 unsafe { gpu.move_to_stream(stream) }?;
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller vouches that each address is on this device, has its type, and overlaps no output.
             let ran =
                 unsafe { compiled.launch_at(|index| inputs[index].address, |index| outputs[index].address) };
             // SAFETY: a CPU is done on return, and the lock is still held.
             unsafe { self.weights.take_back() };
             ran
         });
-        ran.map_err(|error| self.lender.blame(error))
+        ran.map_err(|error| self.torch_allocator.blame(error))
     }
 
     pub fn explain(&self, py: Python<'_>, tape_bytes: usize) -> PyResult<String> {

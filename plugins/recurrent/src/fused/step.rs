@@ -4,7 +4,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use ritornello_core::compiler::loops::{Fused, Loop};
+use ritornello_core::compiler::loops::{Fused, LoopBuilder};
 use ritornello_core::ir::{DType, Value};
 use ritornello_core::lowering::Blobs;
 use ritornello_core::{CheckedNet, CheckedOp, Error, Result, ensure};
@@ -16,7 +16,7 @@ pub const MAX_ROWS: usize = 64;
 
 /// The body of a loop, while its step net is lowered.
 pub struct StepBuilder<'g> {
-    pub looped: Loop<'g>,
+    pub looped: LoopBuilder<'g>,
     /// The step's own blobs, inside those of the net.
     pub blobs: Blobs<'g>,
     pub rows: Rows<'g>,
@@ -39,7 +39,7 @@ struct Row<'g> {
 
 impl<'g> StepBuilder<'g> {
     pub fn new(outer: &Blobs<'g>, timestep: &str, extent: Extent, reverse: bool) -> Result<Self> {
-        let mut looped = Loop::new(outer.graph(), extent.steps, extent.batch, reverse);
+        let mut looped = LoopBuilder::new(outer.graph(), extent.steps, extent.batch, reverse);
         let step = looped.step()?;
         let blobs = outer.nested_step(step)?;
         blobs.set(timestep, step.cast(DType::I32).reshape(&[1])?);

@@ -21,7 +21,7 @@ fn program(hoisted: Hoisted, reverse: bool) -> Result<(Program, usize)> {
     let mut outputs = hoisted(x, &mut random)?;
     let [all, _, last, _] = two_state_scan(&[outputs.remove(0), h, w, x, h], reverse);
     outputs.push(last);
-    // With no long output for a temporary to lodge in.
+    // With no long output for a temporary to reuse.
     let whole = schedule(&graph, &outputs)?.arena_bytes;
     outputs.push(all);
     Ok((checked(&mut random, &outputs)?, whole))

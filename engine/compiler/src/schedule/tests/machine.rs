@@ -54,7 +54,7 @@ impl<'a> Machine<'a> {
         Ok(outputs.iter().enumerate().map(fetch).collect())
     }
 
-    /// The buffer of a result, which comes before that of any lodger.
+    /// The buffer of a result, which comes before that of any temporary.
     fn output(&self, index: usize) -> Option<usize> {
         self.program.buffers.iter().position(|buffer| matches!(*buffer, Buffer::Output(i) if i == index))
     }

@@ -179,7 +179,7 @@ fn side_results_do_not_keep_a_whole_chain_in_memory() -> Result<()> {
 }
 
 #[test]
-fn a_temporary_lodges_in_an_output_that_is_written_later() -> Result<()> {
+fn a_temporary_reuses_an_output_that_is_written_later() -> Result<()> {
     let graph = Graph::default();
     let mut random = RandomGraph::new(&graph, 0);
     let [w, x] = [[8, 8], [64, 8]].map(|shape| random.input(&shape));

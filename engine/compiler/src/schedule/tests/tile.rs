@@ -28,16 +28,16 @@ impl Machine<'_> {
                 };
                 values.all.push(elements.iter().map(|x| x.cast(node.dtype.computed_as())).collect());
             }
-            let spread = |node: usize, access: &Access| -> Vec<Scalar> {
+            let broadcast = |node: usize, access: &Access| -> Vec<Scalar> {
                 assert_eq!(tile.nodes[node].axes - access.at.axes(), Axes::default());
                 values.indices(access.at.axes(), &[]).iter().map(|at| values.get(node, at)).collect()
             };
             for (node, access) in &tile.stores {
                 if step + 1 == steps || !windows[access.window].alternates {
-                    self.store(&view(access, tile.nodes[*node].dtype), &spread(*node, access));
+                    self.store(&view(access, tile.nodes[*node].dtype), &broadcast(*node, access));
                 }
             }
-            states = tile.states.iter().map(|state| spread(state.next, &state.initial)).collect();
+            states = tile.states.iter().map(|state| broadcast(state.next, &state.initial)).collect();
         }
     }
 }

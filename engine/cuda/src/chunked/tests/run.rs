@@ -7,7 +7,7 @@ use ritornello_ir::kernel::{Buffer, Features, Program, View, Work};
 use ritornello_ir::{Array, DType, TensorType, Value};
 
 use super::super::source::PTX;
-use crate::kernels::{self, Call, SCRATCH};
+use crate::kernels::{self, Pass, SCRATCH};
 use crate::testing::{self, HostKernels, Problem, Run, relative_error};
 use crate::{Limits, Schedule};
 
@@ -18,7 +18,7 @@ pub fn program<'g>(problem: &'g Problem, outputs: &[Value<'g>], tf32: bool) -> R
     Ok(schedule_by(Policy { features, sets_up: false, ..Policy::default() }, &problem.graph, outputs)?)
 }
 
-pub fn calls(program: &Program) -> Vec<Call> {
+pub fn calls(program: &Program) -> Vec<Pass> {
     let (limits, forced) = (Limits::h100(), Some(Schedule::Chunked));
     let plan = |work: &Work| match work {
         Work::Loop(looped) => panic!("{}; {}", looped.reason, looped.unchunked),
@@ -54,7 +54,7 @@ pub fn assert_agrees<'g>(
 
 fn on_host(
     program: &Program,
-    calls: &[Call],
+    calls: &[Pass],
     inputs: &[Array],
     outputs: &[TensorType],
     shift: usize,
@@ -88,9 +88,9 @@ fn on_host(
             + if view.buffer == SCRATCH { free } else { starts[view.buffer] }
     };
 
-    let is_packed = |call: &Call| call.packable && call.parameters.are_aligned(address);
+    let is_packed = |call: &Pass| call.packable && call.parameters.are_aligned(address);
     let source =
-        |call: &Call| call.plain_source.clone().filter(|_| !is_packed(call)).unwrap_or(call.source.clone());
+        |call: &Pass| call.plain_source.clone().filter(|_| !is_packed(call)).unwrap_or(call.source.clone());
     let sources = calls.iter().map(|call| (call.name, source(call).replace(PTX, include_str!("ptx.hpp"))));
     let kernels = HostKernels::new(&Vec::from_iter(sources));
     for (index, call) in calls.iter().enumerate() {

@@ -182,7 +182,7 @@ impl Gemm {
             }
         };
         let [a, b, c] = self.layouts.each_ref().map(|layout| layout.0);
-        // SAFETY: the caller's promise, and the descriptors are alive.
+        // SAFETY: the caller vouches for the operands and the workspace, and the descriptors are alive.
         check(unsafe {
             sys::cublasLtMatmul(
                 self.library as _,

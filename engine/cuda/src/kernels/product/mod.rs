@@ -100,14 +100,14 @@ impl Prepared for Product {
         let Method { algorithm, fill } = self.methods.get_mut(&alignment).expect("it was just added");
         let MatMul { lhs, rhs, bias, output } = &self.work;
         let addend = match (fill, bias) {
-            // SAFETY: the caller's promise covers the bias and the output.
+            // SAFETY: the bias and the output are views of the product, for which the caller vouches.
             (Some(fill), _) => unsafe { fill.enqueue(frame) }.map(|()| Addend::Output)?,
             (None, Some(bias)) => Addend::Bias(frame.address(bias)),
             (None, None) => Addend::Nothing,
         };
         let [lhs, rhs, output] = [lhs, rhs, output].map(|view| frame.address(view));
         let operands = Operands { lhs, rhs, output, workspace: frame.scratch, addend };
-        // SAFETY: the caller's promise, and the algorithm was chosen for this alignment, bias and workspace.
+        // SAFETY: the caller vouches for the views, and the algorithm was chosen for this alignment, bias and workspace.
         unsafe { self.gemm.enqueue(frame.stream, algorithm, operands) }
     }
 

@@ -4,26 +4,26 @@
 // of both, which is not the order of `mma`, but a sum needs no order.
 
 typedef Type::Stored Stored;
-constexpr int PER_PACKET = 16 / sizeof(Stored), SLAB = 4 * PER_PACKET, STRIDE = COLUMNS + 4;
+constexpr int PER_PACKET = 16 / sizeof(Stored), K_TILE = 4 * PER_PACKET, STRIDE = COLUMNS + 4;
 
 // Vectors along the depth. They are APART elements from each other, and their own elements are STEP apart.
 template <i64 APART, i64 STEP> struct Vectors {
     const Stored* base;
     i64 count;
 
-    // The thread's part of every eighth vector from `first` on, in its warp's next slabs. What does not exist is zero.
-    template <int COUNT> INLINE void load(uint4 (&packets)[SLABS][COUNT], int first, int slab) const {
+    // The thread's part of every eighth vector from `first` on, in its warp's next K tiles. What does not exist is zero.
+    template <int COUNT> INLINE void load(uint4 (&packets)[K_TILES][COUNT], int first, int k_tile) const {
         constexpr bool CAN_PACK = STEP == 1 && (APART | DEPTH) % PER_PACKET == 0;
-        if (CAN_PACK && u64(base) % 16 == 0) load_as<true>(packets, first, slab);
-        else load_as<false>(packets, first, slab);
+        if (CAN_PACK && u64(base) % 16 == 0) load_as<true>(packets, first, k_tile);
+        else load_as<false>(packets, first, k_tile);
     }
 
-    template <bool PACKED, int COUNT> INLINE void load_as(uint4 (&packets)[SLABS][COUNT], int first, int slab) const {
-        const int vector = first + threadIdx.x % 32 / 4, k = slab * SLAB + threadIdx.x % 4 * PER_PACKET;
+    template <bool PACKED, int COUNT> INLINE void load_as(uint4 (&packets)[K_TILES][COUNT], int first, int k_tile) const {
+        const int vector = first + threadIdx.x % 32 / 4, k = k_tile * K_TILE + threadIdx.x % 4 * PER_PACKET;
         const Stored* own = base + vector * APART + k * STEP;
-        EACH(s, SLABS) EACH(i, COUNT) {
-            const int left = vector + 8 * i < int(count) ? DEPTH - k - s * WARPS * SLAB : 0;
-            const Stored* start = own + (8 * i * APART + s * WARPS * SLAB * STEP);
+        EACH(s, K_TILES) EACH(i, COUNT) {
+            const int left = vector + 8 * i < int(count) ? DEPTH - k - s * WARPS * K_TILE : 0;
+            const Stored* start = own + (8 * i * APART + s * WARPS * K_TILE * STEP);
             union { uint4 whole; Stored elements[PER_PACKET]; } packet = {};
             if (PACKED && left > 0) packet.whole = *(const uint4*)start;
             EACH(e, PER_PACKET) if (!PACKED && left > (DEPTH % PER_PACKET ? e : 0)) packet.elements[e] = start[e * STEP];
@@ -61,22 +61,22 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) thin(const __grid_const
     __shared__ float parts[WARPS][ROWS][STRIDE];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int column = blockIdx.x * COLUMNS, row = blockIdx.y * ROWS;
-    uint4 w[SLABS][COLUMNS / 8], x[SLABS][ROWS / 8];
+    uint4 w[K_TILES][COLUMNS / 8], x[K_TILES][ROWS / 8];
     float sums[COLUMNS / 16][ROWS / 8][4] = {};
 
     // No kernel of the loop writes the weights, so they are on their way while the one before this still runs.
     p.weights.load(w, column, warp);
     await_earlier_kernels();
 #pragma unroll 1
-    for (int slab = 0;;) {
-        p.rows.load(x, row, slab + warp);
-        EACH(s, SLABS) EACH(i, COLUMNS / 16) EACH(j, ROWS / 8) {
+    for (int k_tile = 0;;) {
+        p.rows.load(x, row, k_tile + warp);
+        EACH(s, K_TILES) EACH(i, COLUMNS / 16) EACH(j, ROWS / 8) {
             const uint4 low = w[s][2 * i], high = w[s][2 * i + 1], v = x[s][j];
             multiply(sums[i][j], {low.x, high.x, low.y, high.y}, v.x, v.y);
             multiply(sums[i][j], {low.z, high.z, low.w, high.w}, v.z, v.w);
         }
-        if ((slab += SLABS * WARPS) * SLAB >= DEPTH) break;
-        p.weights.load(w, column, slab + warp);
+        if ((k_tile += K_TILES * WARPS) * K_TILE >= DEPTH) break;
+        p.weights.load(w, column, k_tile + warp);
     }
 
     EACH(i, COLUMNS / 16) EACH(j, ROWS / 8) EACH(e, 4)

@@ -16,7 +16,7 @@ use crate::{Architecture, Cuda, Limits};
 const WARPS: usize = 8;
 /// The bytes along the depth that a thread loads at once, and that four threads do.
 const PACKET: usize = 16;
-const SLAB: usize = 4 * PACKET;
+const K_TILE: usize = 4 * PACKET;
 /// The packets that a thread may wait for at once.
 const MOST_PACKETS: usize = 32;
 const MOST_SHARED_BYTES: usize = 48 << 10;
@@ -61,12 +61,12 @@ impl Patch {
     pub fn source(self, MatMul { lhs, rhs, output, .. }: &MatMul, tf32: bool) -> String {
         let (Self { rows, columns }, depth) = (self, lhs.layout.shape[2]);
         let (left, right) = (&lhs.layout.strides, &rhs.layout.strides);
-        // Each warp takes its slabs in a few equal rounds.
-        let slabs = (depth * lhs.dtype.size()).div_ceil(WARPS * SLAB);
-        let slabs = slabs.div_ceil(slabs.div_ceil(MOST_PACKETS * 8 / (rows + columns)));
+        // Each warp takes its K tiles in a few equal rounds.
+        let k_tiles = (depth * lhs.dtype.size()).div_ceil(WARPS * K_TILE);
+        let k_tiles = k_tiles.div_ceil(k_tiles.div_ceil(MOST_PACKETS * 8 / (rows + columns)));
         format!(
             "#include \"prelude.cuh\"\n{MMA}\nusing Type = {};\nusing Output = {};\n\
-             constexpr int ROWS = {rows}, COLUMNS = {columns}, DEPTH = {depth}, WARPS = {WARPS}, SLABS = {slabs};\n\
+             constexpr int ROWS = {rows}, COLUMNS = {columns}, DEPTH = {depth}, WARPS = {WARPS}, K_TILES = {k_tiles};\n\
              constexpr i64 ROWS_APART = {}, ROWS_STEP = {}, WEIGHTS_APART = {}, WEIGHTS_STEP = {};\n\n{}",
             factor_type(lhs.dtype, tf32),
             factor_type(output.dtype, false),

@@ -87,7 +87,7 @@ impl Prepared for Stepped {
     }
 
     unsafe fn enqueue(&mut self, frame: &Frame<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: at each step, every window lies within the views of the loop, for which the caller vouches.
         unsafe {
             self.enqueue_at(0, 0..self.step.start, frame)?;
             (0..self.steps).try_for_each(|time| self.enqueue_at(time, self.step.clone(), frame))?;

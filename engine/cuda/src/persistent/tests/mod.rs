@@ -10,12 +10,12 @@ use ritornello_ir::kernel::{Scan, Work};
 use ritornello_ir::scan::Op;
 use ritornello_ir::{Function, Value};
 
-use super::anatomy::Anatomy;
+use super::analysis::Analysis;
 use super::tiling::{Choice, Tiling};
 use super::{Kernels, Persistent, search, source};
 use crate::Schedule::{self, Block, Cluster, Grid};
 use crate::kernels::{Frame, Prepared, in_parallel};
-use crate::testing::cells::{self, Extent, Loop};
+use crate::testing::cells::{self, Extent, MakeLoop};
 use crate::testing::{self, Problem};
 use crate::{Architecture, Cuda, CudaOptions, Limits};
 
@@ -23,7 +23,7 @@ fn extent(dtype: DType, [steps, batch, width]: [usize; 3]) -> Extent {
     Extent { dtype, steps, batch, width, reverse: width % 2 == 1 }
 }
 
-fn scan_of(cell: Loop, extent: Extent) -> Scan {
+fn scan_of(cell: MakeLoop, extent: Extent) -> Scan {
     let problem = Problem::default();
     let kernels = problem.program(&cell(&problem, extent)).unwrap().kernels;
     kernels
@@ -33,8 +33,8 @@ fn scan_of(cell: Loop, extent: Extent) -> Scan {
 }
 
 fn best_source(scan: &Scan, limits: &Limits, only: Option<Schedule>) -> String {
-    let anatomy = Anatomy::of(scan, false).unwrap();
-    source::generate(&anatomy, &search::tilings(&anatomy, limits, only)[0].0)
+    let analysis = Analysis::of(scan, false).unwrap();
+    source::generate(&analysis, &search::tilings(&analysis, limits, only)[0].0)
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_new_length_needs_no_new_kernel() {
 
 #[test]
 fn a_variance_travels_with_its_mean() {
-    let exchanges = |scan: &Scan| Anatomy::of(scan, false).unwrap().exchanges;
+    let exchanges = |scan: &Scan| Analysis::of(scan, false).unwrap().exchanges;
     let mut scan = scan_of(cells::layer_normalised, extent(F32, [2, 3, 20]));
     assert_eq!(exchanges(&scan), 2);
     // With another divisor, the centre is no mean.
@@ -86,8 +86,8 @@ fn a_variance_travels_with_its_mean() {
 #[test]
 fn only_what_a_gpu_has_is_offered() {
     let scan = scan_of(cells::lstm, extent(F16, [2, 8, 256]));
-    let anatomy = Anatomy::of(&scan, false).unwrap();
-    let offered = |limits: &Limits, schedule| !search::tilings(&anatomy, limits, Some(schedule)).is_empty();
+    let analysis = Analysis::of(&scan, false).unwrap();
+    let offered = |limits: &Limits, schedule| !search::tilings(&analysis, limits, Some(schedule)).is_empty();
     assert!(offered(&Limits::h100(), Cluster) && offered(&Limits::a100(), Grid));
     assert!(!offered(&Limits::a100(), Cluster) && !offered(&Limits::h100(), Block));
     assert!(!offered(&Limits { architecture: Architecture { major: 7, minor: 5 }, ..Limits::a100() }, Grid));
@@ -142,8 +142,8 @@ fn grid_agrees_with_the_definition() {
 fn tf32_is_one_product_of_rounded_factors() {
     let (problem, extent) = (Problem::default(), extent(F32, [6, 700, 96]));
     let (outputs, scan) = (cells::lstm(&problem, extent), scan_of(cells::lstm, extent));
-    let anatomy = Anatomy::of(&scan, true).unwrap();
-    let source = source::generate(&anatomy, &search::tilings(&anatomy, &Limits::h100(), None)[0].0);
+    let analysis = Analysis::of(&scan, true).unwrap();
+    let source = source::generate(&analysis, &search::tilings(&analysis, &Limits::h100(), None)[0].0);
     assert!(source.contains("Matrix<TF32"));
     if testing::has_nvrtc() {
         testing::assert_compiles(&source, Architecture::SM_90);
@@ -172,17 +172,17 @@ fn every_kind_of_tiling_agrees_with_the_definition() {
         choice(Grid, [9, 1, 4], false),
     ];
     let cases: Vec<_> = cells::ALL.into_iter().flat_map(|cell| [(cell, F32), (cell, F16)]).collect();
-    let check = |&(cell, dtype): &(Loop, DType)| {
+    let check = |&(cell, dtype): &(MakeLoop, DType)| {
         let (problem, extent) = (Problem::default(), extent(dtype, [7, 23, 69]));
         let (outputs, scan) = (cell(&problem, extent), scan_of(cell, extent));
         let expected: Vec<_> = outputs.iter().map(|&output| problem.expected(output).unwrap()).collect();
-        let (anatomy, cuda) = (Anatomy::of(&scan, false).unwrap(), testing::gpu(None).unwrap());
+        let (analysis, cuda) = (Analysis::of(&scan, false).unwrap(), testing::gpu(None).unwrap());
         let mut run = problem.load(&cuda, &outputs, 0)?;
         // This leaves the scan's operands in place, and poisons its outputs.
         run.outputs()?;
         for choice in choices.into_iter().filter(|choice| has_schedule(cuda.limits(), choice.schedule)) {
-            let tiling = Tiling::new(&anatomy, choice, cuda.limits()).unwrap();
-            let kernels = Kernels::new(cuda.context(), &anatomy, tiling)?.unwrap();
+            let tiling = Tiling::new(&analysis, choice, cuda.limits()).unwrap();
+            let kernels = Kernels::new(cuda.context(), &analysis, tiling)?.unwrap();
             let mut kernel = Persistent::new(kernels.into(), &scan);
             let scratch = cuda.allocate(kernel.scratch_bytes())?;
             let frame = Frame {

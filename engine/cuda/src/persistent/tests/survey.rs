@@ -11,7 +11,7 @@ use ritornello_ir::kernel::Scan;
 
 use super::nets::{STEPS, program, scans};
 use crate::kernels::{Frame, Prepared, in_parallel};
-use crate::persistent::anatomy::Anatomy;
+use crate::persistent::analysis::Analysis;
 use crate::persistent::tiling::{Choice, Tiling};
 use crate::persistent::traffic::views;
 use crate::persistent::{Kernels, Persistent, search, source};
@@ -84,17 +84,17 @@ fn survey() {
     let count = std::env::var("RITO_SURVEY_COUNT").map_or(16, |count| count.parse().unwrap());
     for request in std::env::var("RITO_SURVEY").unwrap().split(',').map(str::trim) {
         for (index, scan) in scans(&program(request)).enumerate() {
-            let anatomy = Anatomy::of(scan, false).unwrap();
-            let tilings = varied(search::tilings(&anatomy, &limits, None), count);
+            let analysis = Analysis::of(scan, false).unwrap();
+            let tilings = varied(search::tilings(&analysis, &limits, None), count);
             let prepare = |(tiling, _): &(Tiling, f64)| {
                 let Some(cuda) = &cuda else { return Ok(None) };
-                let kernels = Kernels::new(cuda.context(), &anatomy, tiling.clone())?;
+                let kernels = Kernels::new(cuda.context(), &analysis, tiling.clone())?;
                 Ok(kernels.map(|kernels| Persistent::new(kernels.into(), scan)))
             };
             for ((tiling, cycles), kernel) in tilings.iter().zip(in_parallel(&tilings, prepare).unwrap()) {
                 let Choice { schedule, team, rows, warps, bulk } = tiling.choice;
                 let shapes: Vec<_> =
-                    tiling.matrices.iter().map(|m| [m.across, m.along, m.tiles, m.slabs, m.held]).collect();
+                    tiling.matrices.iter().map(|m| [m.across, m.along, m.tiles, m.k_tiles, m.held]).collect();
                 print!(
                     "{request} #{index} {schedule} {team} {rows} {warps} {bulk} {shapes:?} predicted {cycles:.0}"
                 );
@@ -111,7 +111,7 @@ fn survey() {
                     let name = format!("{request} {index} {schedule} {team} {rows} {warps} {bulk}.cu");
                     std::fs::write(
                         Path::new(&folder).join(name.replace(' ', "_")),
-                        source::generate(&anatomy, tiling),
+                        source::generate(&analysis, tiling),
                     )
                     .unwrap();
                 }

@@ -15,7 +15,7 @@ from .registry import SCOPE, aten, rule
 # The numbers of one draw are the multiples of this below 1.
 _SPACING = 2.0**-24
 # Odd, so that multiplying by it loses nothing, and irregular, so that small numbers end up far apart.
-_SPREAD = 0x1E37_79B9_7F4A_7C15
+_MULTIPLIER = 0x1E37_79B9_7F4A_7C15
 
 
 def _uniform(shape: Sequence[Size], generator: object = None) -> Value:
@@ -24,7 +24,7 @@ def _uniform(shape: Sequence[Size], generator: object = None) -> Value:
     scope = SCOPE.get()
     scope.draws += 1
     key, draw = (part.reshape([]) for part in scope.seed.chunk(2, 0))
-    inputs = [key * _SPREAD + scope.draws, draw * _SPREAD + scope.time, iota(shape)]
+    inputs = [key * _MULTIPLIER + scope.draws, draw * _MULTIPLIER + scope.time, iota(shape)]
     return make("uniform", inputs, [], torch.float32, shape)
 
 

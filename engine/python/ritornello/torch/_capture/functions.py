@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from .. import _private
 from .._private import is_wrapped, no_function_modes, tree_map
-from .._recipe import Call, Modes, is_plain, leaves
+from .._recipe import Hoisted, Modes, is_plain, leaves
 from .dispatch import Dispatch, Varies, memories
 from .dummies import NeedsOriginals, may_be_differentiated
 from .errors import Branches, refusal
@@ -31,7 +31,7 @@ class Functions(TorchFunctionMode):
         self._is_differentiated = is_differentiated
         self._dispatch, self._outside = dispatch, dispatch.outside
         # By the identity of a real tensor: the call that made it, and the traced tensor that stands for it.
-        self._makers: dict[int, Call] = {}
+        self._makers: dict[int, Hoisted] = {}
         self._stand_ins: dict[int, Tensor] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
@@ -112,7 +112,7 @@ class Functions(TorchFunctionMode):
         """Whether a custom `Function` in the cell made it. Its backward pass need not be linear, so each step has one."""
         return id(real) in self._makers and isinstance(real.grad_fn, BackwardCFunction)
 
-    def _repeat_view(self, call: Call | None) -> bool:
+    def _repeat_view(self, call: Hoisted | None) -> bool:
         """In the step a view of a weight costs nothing, where PyTorch would have to copy it."""
         if not (call and call.is_view):
             return False
@@ -161,7 +161,7 @@ class Functions(TorchFunctionMode):
         made = [part for part in results if isinstance(part, Tensor) and all(part is not tensor for tensor in tensors)]
         is_view = len(tensors) == 1 and bool(args) and args[0] is tensors[0] and 0 < len(made) == len(results)
         is_view = is_view and memories(made) == memories(args[0]) != set()
-        call = Call(function, args, kwargs, Modes.current(), result, is_view)
+        call = Hoisted(function, args, kwargs, Modes.current(), result, is_view)
         self._makers.update(dict.fromkeys(map(id, made), call))
         constants = self._outside.constants
         if all(is_plain(operand) or id(operand) in constants for operand in operands) and not any(

@@ -5,8 +5,8 @@ and `torch.func`, each of which runs another loop that `rewrites` makes. `onnx` 
 """
 
 from .definition import Definition
-from .derivatives import Tape, gradients
+from .derivatives import SavedTape, gradients
 from .entry import run
 from .kernels import native_loop, new_seed
 
-__all__ = ["Definition", "Tape", "gradients", "native_loop", "new_seed", "run"]
+__all__ = ["Definition", "SavedTape", "gradients", "native_loop", "new_seed", "run"]

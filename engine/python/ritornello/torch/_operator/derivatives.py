@@ -17,7 +17,7 @@ from .kernels import scan_backward, scan_forward
 from .rewrites import Members, Some, tangent_loop
 
 
-class Tape(NamedTuple):
+class SavedTape(NamedTuple):
     bytes: Tensor
     # The inputs whose gradients it serves.
     wanted: tuple[int, ...]
@@ -29,7 +29,7 @@ def results(loop: Definition, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def gradients(
-    loop: Definition, inputs: Sequence[Tensor], wanted: Iterable[int], cotangents: Some, tape: Tape | None = None
+    loop: Definition, inputs: Sequence[Tensor], wanted: Iterable[int], cotangents: Some, tape: SavedTape | None = None
 ) -> dict[int, Tensor]:
     """Those of the `wanted` inputs, given those of some results."""
     if not (cotangents and (wanted := tuple(sorted(wanted)))):
@@ -38,7 +38,7 @@ def gradients(
         return _under_legacy_vmap(lambda cotangents: gradients(loop, inputs, wanted, cotangents), cotangents)
     loop.ends(loop.batch_of(inputs)).check_gradients(wanted)
     if tape is None or not set(wanted) <= set(tape.wanted):
-        tape = Tape(_no_tape(inputs), wanted)
+        tape = SavedTape(_no_tape(inputs), wanted)
     found = _Backward.apply(loop, tape.wanted, tuple(cotangents), tape.bytes, *inputs, *cotangents.values())
     return {index: gradient for index, gradient in zip(tape.wanted, found) if index in wanted}
 
@@ -70,7 +70,9 @@ class _Forward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         tape, *inputs = ctx.saved_tensors
-        found = gradients(ctx.loop, inputs, chosen(ctx.needs_input_grad[2:]), given(cotangents), Tape(tape, ctx.wanted))
+        found = gradients(
+            ctx.loop, inputs, chosen(ctx.needs_input_grad[2:]), given(cotangents), SavedTape(tape, ctx.wanted)
+        )
         return None, None, *map(found.get, range(len(inputs)))
 
     @staticmethod
@@ -142,7 +144,7 @@ def _second_derivative(
     taped = tuple(places.values())
     *pushed, tape = _Forward.apply(extended.loop, taped, *arguments)
     seeds = {extended.result_tangents[index]: cotangent for index, cotangent in cotangents.items()}
-    pulled = gradients(extended.loop, arguments, taped, seeds, Tape(tape, taped))
+    pulled = gradients(extended.loop, arguments, taped, seeds, SavedTape(tape, taped))
     found = {index: pulled[place] for index, place in places.items()}
     return found | {index: pushed[place] for index, place in enumerate(seeds, len(inputs)) if index in wanted}
 

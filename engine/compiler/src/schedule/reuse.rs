@@ -41,11 +41,11 @@ pub fn in_outputs<'a>(works: impl Iterator<Item = &'a Work>, slots: &mut [Slot])
         let bytes = slots[buffer].bytes;
         if is_temporary {
             done.insert((bytes, buffer, alignment));
-        } else if let Some(&lodger) =
+        } else if let Some(&temporary) =
             done.range(..(bytes + 1, 0, 0)).rfind(|&&(.., needed)| needed <= alignment)
         {
-            done.remove(&lodger);
-            slots[lodger.1].buffer = slots[buffer].buffer.clone();
+            done.remove(&temporary);
+            slots[temporary.1].buffer = slots[buffer].buffer.clone();
         }
     }
 }

@@ -4,10 +4,10 @@ use ritornello_ir::kernel::Scan;
 use ritornello_ir::scan::{NodeIndex, Op};
 use ritornello_ir::{DType, Reduction};
 
-use super::spread::spread_of;
+use super::variance::variance_of;
 
-/// What does not depend on how a cell is spread over the GPU.
-pub struct Anatomy<'a> {
+/// What does not depend on how a cell is divided over the GPU.
+pub struct Analysis<'a> {
     pub scan: &'a Scan,
     /// The stage that each node is computed in. Exchange `s` leads from stage `s` to the next.
     pub stages: Vec<usize>,
@@ -40,23 +40,23 @@ pub struct RowReduction {
 pub enum Statistic {
     Plain(Reduction, NodeIndex),
     /// The sum of the squared distances of these vectors from their common mean.
-    Spread(Vec<NodeIndex>),
+    Variance(Vec<NodeIndex>),
 }
 
 impl Statistic {
     /// The words of a partial result.
     pub fn words(&self) -> usize {
-        if matches!(self, Self::Spread(_)) { 2 } else { 1 }
+        if matches!(self, Self::Variance(_)) { 2 } else { 1 }
     }
 }
 
-impl<'a> Anatomy<'a> {
+impl<'a> Analysis<'a> {
     /// `None` if the cell mixes columns in a type other than those computed as `F32`.
     ///
     /// With `tf32`, the factors of its `F32` products may be rounded.
     pub fn of(scan: &'a Scan, tf32: bool) -> Option<Self> {
         let inputs: Vec<_> = (scan.cell.nodes.iter().enumerate())
-            .map(|(index, node)| spread_of(&scan.cell, index).unwrap_or_else(|| node.op.inputs().to_vec()))
+            .map(|(index, node)| variance_of(&scan.cell, index).unwrap_or_else(|| node.op.inputs().to_vec()))
             .collect();
         let earliest = earliest_stages(scan, &inputs);
         let exchanges = earliest.iter().copied().max().unwrap_or(0);
@@ -67,8 +67,8 @@ impl<'a> Anatomy<'a> {
             }
             let exchange = earliest[index] - 1;
             if let Op::Reduce(reduction, input) = node.op {
-                let statistic = spread_of(&scan.cell, index)
-                    .map_or(Statistic::Plain(reduction, input), Statistic::Spread);
+                let statistic = variance_of(&scan.cell, index)
+                    .map_or(Statistic::Plain(reduction, input), Statistic::Variance);
                 match reductions.iter_mut().find(|known| known.statistic == statistic) {
                     Some(known) => known.results.push(index),
                     None => reductions.push(RowReduction { exchange, statistic, results: vec![index] }),

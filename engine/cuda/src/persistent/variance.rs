@@ -7,7 +7,7 @@ use ritornello_ir::scan::{Cell, NodeIndex, Op};
 use ritornello_ir::{Function, Reduction};
 
 /// If `node` sums the squared distances of some vectors from their common mean, those vectors.
-pub fn spread_of(cell: &Cell, node: NodeIndex) -> Option<Vec<NodeIndex>> {
+pub fn variance_of(cell: &Cell, node: NodeIndex) -> Option<Vec<NodeIndex>> {
     let operands = |node: NodeIndex, wanted| match &cell.nodes[node].op {
         Op::Apply(function, inputs) if *function == wanted => Some((inputs[0], inputs[1])),
         _ => None,

@@ -13,13 +13,13 @@ use crate::{exception, pytorch};
 const LEAST_CPU_TENSOR: usize = 128 << 10;
 
 /// Gets memory as a new `torch.Tensor` of bytes, which is ordered on the current stream.
-pub struct Lender {
+pub struct TorchAllocator {
     place: Place,
     /// What the last failed call raised, which callers expect to catch as it is.
     raised: Mutex<Option<PyErr>>,
 }
 
-impl Lender {
+impl TorchAllocator {
     pub fn new(place: Place) -> Self {
         Self { place, raised: Mutex::default() }
     }
@@ -34,27 +34,29 @@ impl Lender {
     }
 }
 
-impl Allocator for Lender {
+impl Allocator for TorchAllocator {
     fn allocate(&self, bytes: usize) -> Result<Memory> {
         if self.place == Place::Cpu && bytes < LEAST_CPU_TENSOR {
             return Heap.allocate(bytes);
         }
-        Python::attach(|py| Ok(Loan::of(pytorch::empty_bytes(py, self.place, bytes)?)?.into_memory()))
-            .map_err(|raised| {
-                *self.raised() = Some(raised);
-                Error::new(ErrorKind::OutOfMemory, format_args!("PyTorch cannot allocate {bytes} bytes"))
-            })
+        Python::attach(|py| {
+            Ok(BorrowedBuffer::of(pytorch::empty_bytes(py, self.place, bytes)?)?.into_memory())
+        })
+        .map_err(|raised| {
+            *self.raised() = Some(raised);
+            Error::new(ErrorKind::OutOfMemory, format_args!("PyTorch cannot allocate {bytes} bytes"))
+        })
     }
 }
 
 /// The memory of a `torch.Tensor` whose elements lie without gaps.
-pub struct Loan {
+pub struct BorrowedBuffer {
     tensor: Py<PyAny>,
     address: Address,
     bytes: usize,
 }
 
-impl Loan {
+impl BorrowedBuffer {
     /// The tensor must be contiguous or batch-major.
     pub fn of(tensor: Bound<'_, PyAny>) -> PyResult<Self> {
         let (address, bytes) = pytorch::memory(&tensor)?;
