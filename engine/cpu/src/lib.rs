@@ -23,8 +23,8 @@ use ritornello_core::{Error, Result};
 use ritornello_ir::kernel::{Features, Kernel};
 
 pub use isa::InstructionSet;
-pub use memory::Heap;
 use memory::pointer;
+pub use memory::{Heap, ask_for_huge_pages};
 use pool::Pool;
 pub use pool::{Job, Team};
 pub use product::SharedWeights;

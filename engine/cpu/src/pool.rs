@@ -19,7 +19,7 @@ use crate::memory::pointer;
 const PATIENCE: Duration = Duration::from_micros(200);
 /// More threads than this would only wait for each other.
 const MAX_THREADS: usize = 256;
-/// What a seat holds while its worker is on the job.
+/// What a slot holds while its worker is on the job.
 const TAKEN: *mut Job<'static> = ptr::dangling_mut();
 
 /// The work of one part, given its number.
@@ -42,13 +42,13 @@ pub struct Pool {
 }
 
 struct Worker {
-    seat: Arc<Seat>,
+    slot: Arc<Slot>,
     thread: Thread,
 }
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Seat {
+struct Slot {
     /// Null, a job on offer, or [`TAKEN`].
     job: AtomicPtr<Job<'static>>,
     closed: AtomicBool,
@@ -101,17 +101,17 @@ impl Pool {
         }
         let offer = (&raw const job).cast_mut().cast();
         for worker in workers.clone() {
-            worker.seat.job.store(offer, Release);
+            worker.slot.job.store(offer, Release);
             worker.thread.unpark();
         }
         [0].into_iter().chain(helpers + 1..parts).for_each(|part| finish(job, part));
         for (index, worker) in workers.clone().enumerate() {
-            if worker.seat.job.compare_exchange(offer, null_mut(), Relaxed, Relaxed).is_ok() {
+            if worker.slot.job.compare_exchange(offer, null_mut(), Relaxed, Relaxed).is_ok() {
                 finish(job, index + 1);
             }
         }
         for worker in workers {
-            while !spin_until(|| worker.seat.job.load(Acquire).is_null()) {
+            while !spin_until(|| worker.slot.job.load(Acquire).is_null()) {
                 thread::yield_now();
             }
         }
@@ -122,7 +122,7 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         for worker in self.started() {
-            worker.seat.closed.store(true, Release);
+            worker.slot.closed.store(true, Release);
             worker.thread.unpark();
         }
     }
@@ -130,14 +130,14 @@ impl Drop for Pool {
 
 impl Worker {
     fn start(part: usize) -> Option<Self> {
-        let seat = Arc::<Seat>::default();
-        let own = Arc::clone(&seat);
+        let slot = Arc::<Slot>::default();
+        let own = Arc::clone(&slot);
         let thread = thread::Builder::new().name(format!("ritornello-{part}")).spawn(move || own.serve(part));
-        Some(Self { seat, thread: thread.ok()?.thread().clone() })
+        Some(Self { slot, thread: thread.ok()?.thread().clone() })
     }
 }
 
-impl Seat {
+impl Slot {
     fn serve(&self, part: usize) {
         let mut last_job = Instant::now();
         while !self.closed.load(Acquire) {
@@ -146,7 +146,7 @@ impl Seat {
             if !offer.is_null()
                 && let Ok(job) = self.job.compare_exchange(offer, TAKEN, Acquire, Relaxed)
             {
-                // SAFETY: `run` keeps the job alive until this seat is empty again.
+                // SAFETY: `run` keeps the job alive until this slot is empty again.
                 finish(unsafe { *job }, part);
                 self.job.store(null_mut(), Release);
                 last_job = Instant::now();

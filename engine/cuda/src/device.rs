@@ -114,7 +114,7 @@ impl Device for Cuda {
         Ok(Box::new(Sequence::new(self, kernels)?))
     }
 
-    fn runs_tiles(&self) -> bool {
+    fn launches_slowly(&self) -> bool {
         true
     }
 

@@ -98,9 +98,12 @@ impl<'g> Pair<'g> {
                 .extend(uses.into_iter().map(|(sequence, row)| (sequence, (result.node().op.clone(), row))));
         }
         let has_history = replayed.values().any(|(result, _)| matches!(result, Op::History(_)));
-        let chunk = first.steps.isqrt().max(chunk_bytes.checked_div(bytes)?);
+        let most = first.steps.isqrt().max(chunk_bytes.checked_div(bytes)?).min(first.steps);
+        // Steps that are left over take loops and copies of their own.
+        let chunk =
+            (most.div_ceil(2)..=most).rfind(|&chunk| first.steps.is_multiple_of(chunk)).unwrap_or(most);
         let results = [kept, readers[&backward.id()].clone()];
-        (has_history && first.steps >= LEAST_CHUNKS * chunk).then_some(Self {
+        (has_history && first.steps >= LEAST_CHUNKS * most).then_some(Self {
             forward,
             backward,
             replayed,

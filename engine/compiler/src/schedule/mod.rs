@@ -62,15 +62,15 @@ pub struct Policy {
     pub block_bytes: Option<usize>,
     /// Whether work on constants goes to [`Program::setup`].
     pub sets_up: bool,
-    /// Whether even parts of a step are cut out as tiles, for a device on which a launch takes long.
-    pub tiles: bool,
+    /// Whether a launch takes so long that parts of a step are best cut out as tiles, or computed twice.
+    pub launches_slowly: bool,
     /// The optional kernels that may be used.
     pub features: Features,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { block_bytes: None, sets_up: true, tiles: true, features: Features::default() }
+        Self { block_bytes: None, sets_up: true, launches_slowly: true, features: Features::default() }
     }
 }
 

@@ -132,10 +132,10 @@ fn step_program(
     if policy.features.convolves {
         results = simplify::as_convolutions(&results, known)?;
     }
-    if policy.tiles && repeats {
+    if policy.launches_slowly && repeats {
         results = simplify::as_loops(&results)?;
     }
-    let launch = if policy.tiles { SLOW_LAUNCH } else { QUICK_LAUNCH };
+    let launch = if policy.launches_slowly { SLOW_LAUNCH } else { QUICK_LAUNCH };
     let policy = Policy { block_bytes: None, sets_up: repeats, ..policy };
     super::program(policy, Aim::FewLaunches, &graph, &simplify::for_few_kernels(&results, launch)?, &[])
 }

@@ -52,7 +52,7 @@ pub trait Device: Any + Send + Sync {
 
     /// Whether a launch takes so long that even parts of a step are best run as tiles.
     #[doc(hidden)]
-    fn runs_tiles(&self) -> bool {
+    fn launches_slowly(&self) -> bool {
         false
     }
 

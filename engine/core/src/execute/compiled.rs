@@ -55,9 +55,9 @@ impl Compiled {
         graph: &'g Graph,
         outputs: &[Value<'g>],
     ) -> Result<Self> {
-        let (block_bytes, tiles, features) =
-            (device.block_bytes().or(block_bytes), device.runs_tiles(), device.features());
-        let policy = Policy { block_bytes, sets_up, tiles, features };
+        let (block_bytes, launches_slowly, features) =
+            (device.block_bytes().or(block_bytes), device.launches_slowly(), device.features());
+        let policy = Policy { block_bytes, sets_up, launches_slowly, features };
         let program = ritornello_compiler::schedule_by(policy, graph, outputs)?;
         let (setup, kernels) = (device.compile(&program.setup)?, device.compile(&program.kernels)?);
         Ok(Self {

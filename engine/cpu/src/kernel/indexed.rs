@@ -52,7 +52,7 @@ impl ScatterAdd {
 
 impl Compiled for ScatterAdd {
     unsafe fn launch(&mut self, Frame { buffers, .. }: Frame<'_>) -> Result<Option<Fault>> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the element type is that of the views, and the caller vouches for those.
         unsafe {
             match self.0.source.dtype {
                 DType::F32 => self.add(buffers, f32::plus),

@@ -98,7 +98,7 @@ impl Executable for Sequence {
         let frame = Frame { cpu: &self.cpu, buffers, scratch };
         for (origin, kernel) in &mut self.kernels {
             let _span = tracing::info_span!("kernel", operator = &**origin).entered();
-            // SAFETY: passed on to the caller.
+            // SAFETY: the caller vouches for every buffer, and the scratch is as large as any kernel asked.
             let launched = interrupt::poll().and_then(|()| unsafe { kernel.launch(frame) });
             if let Some(fault) = launched.inspect_err(|_| self.fault = None)? {
                 self.fault.get_or_insert(fault);

@@ -94,7 +94,7 @@ impl Compiled for ReduceKernel {
             // SAFETY: the caller vouches for the buffers, and the totals were sized for their view.
             unsafe { sweep.run(base) };
         }
-        // SAFETY: the caller's promise covers the epilogue's views too.
+        // SAFETY: the epilogue's views are among the kernel's, for which the caller vouches.
         self.epilogue.as_mut().map_or(Ok(None), |map| unsafe { map.launch(frame) })
     }
 

@@ -34,7 +34,7 @@ pub static VNNI: Tiles = Tiles {
 /// # Safety
 /// As for [`by_quads`], and the depth is at most [`DEPTH_BLOCK`].
 unsafe fn by_pairs<const ROWS: usize, const PANELS: usize>(task: &Task<'_>) {
-    // SAFETY: passed on to the caller.
+    // SAFETY: either form covers just the rows and panels of the task, for which the caller vouches.
     unsafe { if ROWS == 1 { widened::<1, PANELS>(task, 1) } else { widened::<ROWS, 1>(task, PANELS) } }
 }
 
@@ -132,7 +132,7 @@ unsafe fn by_quads<const ROWS: usize, const PANELS: usize>(task: &Task<'_>) {
 /// The processor has the instruction set, and the vector lies in the tile.
 #[inline(always)]
 unsafe fn store<V: Vector>(task: &Task<'_>, row: usize, vector: usize, mut sum: V) {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the row and the vector lie within the task, for whose operands the caller vouches.
     unsafe {
         let at = |operand: &Operand| pointer::<V>(operand.at(row, 0)).add(vector);
         if let Some(addend) = &task.addend {

@@ -58,7 +58,7 @@ impl Product<'_> {
                 let mut row = 0;
                 while row < self.rows {
                     let rows = even_part(self.rows - row, MAX_ROWS);
-                    // SAFETY: passed on to the caller.
+                    // SAFETY: the strip lies within the product, for whose operands the caller vouches.
                     unsafe { self.strip(row..row + rows, first..first + count, k, &mut meanwhile) };
                     row += rows;
                 }

@@ -13,7 +13,7 @@ use super::tile::Tiles;
 use crate::Cpu;
 use crate::memory::{LINE, advance, byte_stride, pointer};
 use crate::pool::share;
-use crate::routine::{Call, Operand, Routine, movement};
+use crate::routine::{Arguments, Operand, Routine, movement};
 
 /// Rows of a row-major matrix that are packed together, so that it is read nearly in order.
 const BAND: usize = 16;
@@ -133,10 +133,10 @@ impl Piece {
                     column_stride: to.dtype.size() as isize,
                     ..to.lines.starting_at(self.row + top, panel)
                 };
-                let mut call = Call {
+                let mut call = Arguments {
                     rows: band.min(rows - top),
                     columns: (width - lane).min(end - column),
-                    ..Call::default()
+                    ..Arguments::default()
                 };
                 call.operands[0] = line.starting_at(0, lane);
                 call.operands[1] = from.starting_at(top, column - self.column);
@@ -211,7 +211,7 @@ impl Packed {
     ) -> Panels {
         let packed = Panels { lines: Operand { address: room, ..self.first.lines }, ..self.first };
         for (piece, &(copy, _)) in self.pieces.iter().zip(&self.sources) {
-            // SAFETY: passed on to the caller.
+            // SAFETY: the caller vouches for the buffer of the piece, and the panels lie within `packed`.
             unsafe { piece.pack(copy, buffers[piece.view.buffer].address, matrix, &packed, panels.clone()) };
         }
         packed
@@ -224,7 +224,7 @@ impl Packed {
     #[inline]
     pub unsafe fn refresh(&mut self, cpu: &Cpu, buffers: &[Binding]) -> Result<()> {
         let is_stale = self.room.is_gone() || self.stale(buffers).next().is_some();
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller vouches for the buffers that the weights are read from.
         if is_stale { unsafe { self.renew(cpu, buffers) } } else { Ok(()) }
     }
 

@@ -2,7 +2,7 @@
 
 use super::arithmetic::Number;
 use super::fold::{along_rows, down_columns};
-use super::{Call, Routine, routine};
+use super::{Arguments, Routine, routine};
 use crate::isa::{InstructionSet, Isa, with_isa};
 
 /// The dot product of each pair of rows, into an output of one column. The first input may have only one row.
@@ -27,7 +27,7 @@ pub fn columns(isa: InstructionSet, has_one_column: bool) -> Routine {
 /// The result is only given rows and columns of the tile.
 #[inline(always)]
 unsafe fn add_product<I: Isa, const DOWN: usize, const ACROSS: usize>(
-    call: &Call,
+    call: &Arguments,
 ) -> impl Fn(f32, usize, usize) -> f32 {
     #[inline(always)]
     |sum, row, column| {

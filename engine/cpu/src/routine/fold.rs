@@ -5,7 +5,7 @@
 
 use std::array;
 
-use super::Call;
+use super::Arguments;
 use crate::isa::Isa;
 
 /// Partial totals that are kept side by side along a row.
@@ -21,7 +21,7 @@ const MOST_HELD: usize = 256;
 /// The processor has the instruction set, and the output is one column of `f32`.
 #[inline(always)]
 pub unsafe fn along_rows<I: Isa>(
-    call: &Call,
+    call: &Arguments,
     identity: f32,
     fold: impl Fn(f32, usize, usize) -> f32,
     combine: impl Fn(f32, f32) -> f32,
@@ -73,7 +73,7 @@ pub unsafe fn along_rows<I: Isa>(
 /// # Safety
 /// The output is one row of `T`.
 #[inline(always)]
-pub unsafe fn down_columns<T: Copy>(call: &Call, identity: T, fold: impl Fn(T, usize, usize) -> T) {
+pub unsafe fn down_columns<T: Copy>(call: &Arguments, identity: T, fold: impl Fn(T, usize, usize) -> T) {
     let mut column = 0;
     macro_rules! in_blocks_of {
         ($($width:literal),+) => {$(

@@ -19,11 +19,11 @@ use crate::memory::{advance, byte_offset, byte_stride, pointer};
 ///
 /// Its caller promises that the processor has the instruction set it was chosen for, that the operands have
 /// the types it was chosen for and are valid over the tile, and that the output overlaps no input.
-pub type Routine = unsafe fn(&Call);
+pub type Routine = unsafe fn(&Arguments);
 
 /// What a routine works on.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Call {
+pub struct Arguments {
     /// The output, then the inputs.
     pub operands: [Operand; 5],
     pub rows: usize,
@@ -66,7 +66,7 @@ impl Operand {
     }
 }
 
-impl Call {
+impl Arguments {
     /// The start of one row of an operand.
     #[inline(always)]
     fn row<T>(&self, operand: usize, row: usize) -> *mut T {

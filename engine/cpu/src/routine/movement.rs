@@ -59,7 +59,7 @@ unsafe fn transpose_square<I: Isa, T: Copy>(from: Operand, to: Operand) {
 }
 
 /// Fills each row from an input of one column.
-pub fn spread(isa: InstructionSet, dtype: DType) -> Routine {
+pub fn broadcast(isa: InstructionSet, dtype: DType) -> Routine {
     with_isa!(isa, |I| with_bits!(dtype, |T| by_row!(I, |call, row| {
         std::slice::from_raw_parts_mut(call.row::<T>(0, row), call.columns).fill(*call.row(1, row))
     })))

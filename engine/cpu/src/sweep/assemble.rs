@@ -7,10 +7,10 @@ use ritornello_core::device::Device;
 use ritornello_ir::{Array, Layout};
 
 use super::listing::{Home, Listing, Slot, is_dense};
-use super::{Anchor, Recipe, Step, Sweep};
+use super::{Anchor, Invocation, Recipe, Sweep};
 use crate::Cpu;
 use crate::memory::LINE;
-use crate::routine::{Call, Operand};
+use crate::routine::{Arguments, Operand};
 
 pub fn assemble(cpu: &Cpu, recipe: &Recipe, listing: Listing) -> Result<Sweep> {
     let (offsets, bytes) = allocate_registers(&listing);
@@ -54,7 +54,7 @@ pub fn assemble(cpu: &Cpu, recipe: &Recipe, listing: Listing) -> Result<Sweep> {
 
     let (mut steps, mut anchors) = (Vec::with_capacity(listing.lines.len()), Vec::new());
     for line in &listing.lines {
-        let mut call = Call::default();
+        let mut call = Arguments::default();
         for (operand, &index) in line.slots.iter().enumerate() {
             call.operands[operand] = operands[index];
             let slot = &listing.slots[index];
@@ -65,15 +65,20 @@ pub fn assemble(cpu: &Cpu, recipe: &Recipe, listing: Listing) -> Result<Sweep> {
             };
             let size = slot.dtype.size();
             let strides = layout.strides.iter().map(|stride| stride * size as isize).collect();
-            let target = steps.len() * size_of::<Step>()
-                + offset_of!(Step, call.operands)
+            let target = steps.len() * size_of::<Invocation>()
+                + offset_of!(Invocation, call.operands)
                 + operand * size_of::<Operand>()
                 + offset_of!(Operand, address);
             anchors.push(Anchor { target, buffer, offset: layout.offset * size, strides });
         }
         let inputs = line.slots.len() - 1;
-        let mut step =
-            Step { routine: line.routine, call, extent: line.extent, inputs, pointwise: line.pointwise };
+        let mut step = Invocation {
+            routine: line.routine,
+            call,
+            extent: line.extent,
+            inputs,
+            pointwise: line.pointwise,
+        };
         step.resize(recipe.tile);
         steps.push(step);
     }

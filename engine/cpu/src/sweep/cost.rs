@@ -2,7 +2,7 @@
 //!
 //! It counts passes over the data, and takes all functions to be equally cheap.
 
-use super::{Step, Sweep};
+use super::{Invocation, Sweep};
 use crate::routine::CHUNK;
 
 const CYCLES_PER_TILE: f64 = 30.0;
@@ -15,11 +15,11 @@ const CYCLES_PER_ELEMENT: [f64; 3] = [0.14, 0.5, 1.0];
 
 impl Sweep {
     pub fn cycles(&self) -> f64 {
-        self.tiles as f64 * (CYCLES_PER_TILE + self.steps.iter().map(Step::cycles).sum::<f64>())
+        self.tiles as f64 * (CYCLES_PER_TILE + self.steps.iter().map(Invocation::cycles).sum::<f64>())
     }
 }
 
-impl Step {
+impl Invocation {
     fn cycles(&self) -> f64 {
         let [in_vector, transposed, alone] = CYCLES_PER_ELEMENT;
         let is_strided =

@@ -16,7 +16,7 @@ pub struct Fusion {
     pub routine: Routine,
     pub absorbed: SmallVec<[usize; 2]>,
     pub inputs: SmallVec<[usize; 4]>,
-    /// How many of the inputs, from the first, are read as one column rather than spread over all.
+    /// How many of the inputs, from the first, are read as one column rather than broadcast over all.
     pub scalars: usize,
 }
 
@@ -116,10 +116,10 @@ impl Matcher<'_> {
             let fits = inner == condition && [a, b].contains(&then);
             return fits.then(|| Fusion::of(routine, &[], &[a, b, otherwise], &[inner]));
         }
-        // Work on scalars is best done before it is spread, unless that would round a product.
-        let is_spread = self.is_scalar(inner) && inputs.iter().any(|&input| self.is_row(input));
+        // Work on scalars is best done before it is broadcast, unless that would round a product.
+        let is_broadcast = self.is_scalar(inner) && inputs.iter().any(|&input| self.is_row(input));
         let routine = arithmetic::fused(self.isa, outer, function)
-            .filter(|_| !is_spread || (outer, function) == (Add, Mul))?;
+            .filter(|_| !is_broadcast || (outer, function) == (Add, Mul))?;
         // Every outer function of two operands that fuses is commutative.
         let others = inputs.iter().filter(|&&other| other != inner);
         Some(Fusion::of(routine, &[], &Vec::from_iter(innermost.iter().chain(others).copied()), &[inner]))
@@ -147,7 +147,7 @@ impl Matcher<'_> {
         [[a, b], [b, a]].into_iter().find(|&[scalar, row]| self.is_scalar(scalar) && self.is_row(row))
     }
 
-    /// A constant is none, since it is spread only once.
+    /// A constant is none, since it is broadcast only once.
     fn is_scalar(&self, node: usize) -> bool {
         !self.is_row(node) && !matches!(self.recipe.nodes[node].source, Source::Constant(_))
     }

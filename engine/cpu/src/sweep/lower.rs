@@ -24,7 +24,7 @@ pub fn lower(isa: InstructionSet, recipe: &Recipe) -> Result<Listing> {
         recipe,
         listing: Listing::default(),
         results: vec![None; uses.len()],
-        spread: HashMap::default(),
+        broadcast: HashMap::default(),
         converted: HashMap::default(),
     };
     let fusions = fusions(isa, recipe, &uses);
@@ -64,8 +64,8 @@ struct Lowering<'a> {
     listing: Listing,
     /// For each node, a slot of the type that it is computed as, with columns side by side.
     results: Vec<Option<SlotIndex>>,
-    /// Slots of one column that have been spread over more.
-    spread: HashMap<(SlotIndex, usize), SlotIndex>,
+    /// Slots of one column that have been broadcast over more.
+    broadcast: HashMap<(SlotIndex, usize), SlotIndex>,
     /// Slots whose values are at hand in another type.
     converted: HashMap<(SlotIndex, DType), SlotIndex>,
 }
@@ -180,7 +180,7 @@ impl Lowering<'_> {
         }
         let strided = matches!(&slot.home, Home::Memory(from) if !is_dense(&from.layout));
         let routine = match (strided || !is_dense(&view.layout), slot.extent.columns < extent.columns) {
-            (true, true) if is_dense(&view.layout) => movement::spread(self.isa, view.dtype),
+            (true, true) if is_dense(&view.layout) => movement::broadcast(self.isa, view.dtype),
             (true, _) => movement::copy_strided(self.isa, view.dtype),
             (false, _) => movement::copy(self.isa, view.dtype),
         };
@@ -234,12 +234,12 @@ impl Lowering<'_> {
             return narrow;
         }
         let extent = Tile { columns, ..extent };
-        let wide = match (self.spread.get(&(narrow, columns)), home) {
+        let wide = match (self.broadcast.get(&(narrow, columns)), home) {
             (Some(&wide), _) => wide,
             (_, &Home::Constant(value)) => self.listing.slot(Home::Constant(value), dtype, extent),
-            _ => self.listing.compute(movement::spread(self.isa, dtype), dtype, &[narrow], extent, false),
+            _ => self.listing.compute(movement::broadcast(self.isa, dtype), dtype, &[narrow], extent, false),
         };
-        self.spread.insert((narrow, columns), wide);
+        self.broadcast.insert((narrow, columns), wide);
         wide
     }
 

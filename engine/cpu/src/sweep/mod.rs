@@ -18,12 +18,12 @@ use ritornello_ir::kernel::{BufferIndex, Fault};
 
 use crate::Cpu;
 use crate::memory::advance;
-use crate::routine::{Call, Routine};
+use crate::routine::{Arguments, Routine};
 pub use recipe::{Recipe, Sink, Source, Tile};
 
 /// A compiled [`Recipe`] with its registers, for one thread.
 pub struct Sweep {
-    steps: Vec<Step>,
+    steps: Vec<Invocation>,
     anchors: Vec<Anchor>,
     /// The size of each axis of the index space, and of a tile along it.
     axes: Vec<(usize, usize)>,
@@ -37,9 +37,9 @@ pub struct Sweep {
     registers: Memory,
 }
 
-struct Step {
+struct Invocation {
     routine: Routine,
-    call: Call,
+    call: Arguments,
     /// The size of the call on a whole tile.
     extent: Tile,
     inputs: usize,
@@ -90,7 +90,7 @@ impl Sweep {
     /// overlaps nothing else in use.
     #[inline]
     pub unsafe fn run(&mut self, base: impl Fn(BufferIndex) -> Address) {
-        // SAFETY: passed on to the caller.
+        // SAFETY: these are just the sweep's tiles, and the caller vouches for its views.
         unsafe { self.run_tiles(0..self.tiles, base) }
     }
 
@@ -106,7 +106,7 @@ impl Sweep {
             } else if self.tiles > 1 {
                 self.move_to(tile);
             }
-            // SAFETY: passed on to the caller.
+            // SAFETY: the corner is that of a tile within the views, for which the caller vouches.
             unsafe { self.run_tile(&base) };
         }
     }
@@ -122,7 +122,7 @@ impl Sweep {
                 self.move_along(0, row);
                 self.move_along(1, column);
                 self.resize(Tile { rows: height.min(rows.end - row), columns: width.min(columns - column) });
-                // SAFETY: passed on to the caller.
+                // SAFETY: the corner is that of a tile within the views, for which the caller vouches.
                 unsafe { self.run_tile(&base) };
             }
         }
@@ -192,7 +192,7 @@ impl Sweep {
     }
 }
 
-impl Step {
+impl Invocation {
     fn resize(&mut self, tile: Tile) {
         let (rows, columns) = (self.extent.rows.min(tile.rows), self.extent.columns.min(tile.columns));
         let operands = &self.call.operands[..=self.inputs];

@@ -11,8 +11,9 @@ fn awkward_pairs(case: &Case, dtype: DType) -> Result<[Value<'_>; 2]> {
     let values = magnitudes.into_iter().flat_map(|value| [value, -value]).map(Scalar::Float);
     let count = 2 * magnitudes.len();
     let values = Array::from_scalars(dtype, &[count], values)?;
-    let spread = |shape: [usize; 2]| case.feed(values.clone()).reshape(&shape)?.broadcast_to(&[count, count]);
-    Ok([spread([count, 1])?, spread([1, count])?])
+    let broadcast =
+        |shape: [usize; 2]| case.feed(values.clone()).reshape(&shape)?.broadcast_to(&[count, count]);
+    Ok([broadcast([count, 1])?, broadcast([1, count])?])
 }
 
 #[test]

@@ -134,12 +134,8 @@ impl Program {
                 (self.arguments(inputs)?, Vec::with_capacity(self.results.len() + self.tape.len()));
             let results = self.results.iter().map(|result| result.make(py, self.place, &mut written));
             let results = results.collect::<PyResult<_>>()?;
-            let tape = self
-                .step
-                .tape
-                .as_ref()
-                .map(|_| tape.map_or_else(|| pytorch::empty_bytes(py, self.place, self.tape_bytes), Ok))
-                .transpose()?;
+            let tape =
+                self.step.tape.as_ref().map(|_| tape.map_or_else(|| self.new_tape(py), Ok)).transpose()?;
             tape.iter().try_for_each(|tape| self.add_tape(tape, &mut written))?;
             // SAFETY: each argument fits its type, and the outputs are new.
             unsafe { self.forward.run(py, &read, &written) }?;
@@ -157,6 +153,14 @@ impl Program {
             .zip(&self.inputs)
             .map(|(input, ty)| Argument::new(&BorrowedBuffer::of(input.clone())?, 0, ty))
             .collect()
+    }
+
+    fn new_tape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let tape = pytorch::empty_bytes(py, self.place, self.tape_bytes)?;
+        if self.place == Place::Cpu {
+            ritornello_cpu::ask_for_huge_pages(&BorrowedBuffer::of(tape.clone())?.into_memory());
+        }
+        Ok(tape)
     }
 
     fn add_tape(&self, tape: &Bound<'_, PyAny>, arguments: &mut Vec<Argument>) -> PyResult<()> {

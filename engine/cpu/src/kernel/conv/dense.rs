@@ -93,7 +93,7 @@ impl Method for Dense {
 
     unsafe fn sum(&self, weights: &Packed, job: &Job) {
         let Geometry { groups, channels, filters, tracks: [down, across], .. } = self.geometry;
-        // SAFETY: passed on to the caller.
+        // SAFETY: the job's input is the one that the caller vouches for, and its block lies within that.
         let (input, runs) = unsafe { self.input(job) };
         let (height, width) = (job.block.rows.len(), job.block.columns.len());
         let row_stride = input.column_stride.wrapping_mul(across.stride as isize);

@@ -228,7 +228,7 @@ impl Batch<'_> {
 /// As for [`Load::load`].
 #[inline(always)]
 unsafe fn load<I: Isa>(address: usize) -> I::F32 {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller vouches for a whole vector at the address, and for the instruction set.
     unsafe { <I::F32 as Load<f32>>::load(pointer(address)) }
 }
 
@@ -238,7 +238,7 @@ unsafe fn load<I: Isa>(address: usize) -> I::F32 {
 /// The processor has the instruction set.
 #[inline(always)]
 unsafe fn forward<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 4] {
-    // SAFETY: passed on to the caller.
+    // SAFETY: this is arithmetic in registers, and the caller vouches for the instruction set.
     unsafe { [a.sub(c), b.add(c), c.sub(b), b.sub(d)] }
 }
 
@@ -248,6 +248,6 @@ unsafe fn forward<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 4] {
 /// The processor has the instruction set.
 #[inline(always)]
 unsafe fn backward<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 2] {
-    // SAFETY: passed on to the caller.
+    // SAFETY: this is arithmetic in registers, and the caller vouches for the instruction set.
     unsafe { [a.add(b).add(c), b.sub(c).sub(d)] }
 }

@@ -96,7 +96,7 @@ impl Compiled for ScanKernel {
             steps = steps.end..self.steps.min(steps.end + self.steps_per_poll);
             cpu.pool.each(&mut self.runners, |_, runner| {
                 runner.find_weights(&self.weights);
-                // SAFETY: likewise, the steps come in order, and the runners write different rows.
+                // SAFETY: the caller vouches for the buffers, the steps come in order, and the runners write different rows.
                 denormals::flushed(|| unsafe { runner.run(steps.clone(), self.steps, buffers, &cpu.pool) })
             });
             if steps.end == self.steps {

@@ -217,7 +217,7 @@ impl Planner<'_> {
     }
 
     fn scratch(&mut self, dtype: DType, width: usize) -> View {
-        // An odd number of lines to a row spreads the rows over all cache sets.
+        // An odd number of lines to a row scatters the rows over all cache sets.
         let pitch = ((width * dtype.size()).div_ceil(LINE) | 1) * LINE / dtype.size();
         reserve(&mut self.plan.scratch_bytes, SCRATCH, dtype, [self.rows.len(), width], pitch)
     }
