@@ -31,12 +31,12 @@ fn lower<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
         None => op.size("k")?,
     };
     ensure!(k <= x.shape()[axis], "cannot take {k} of {} elements", x.shape()[axis]);
-    let upright = x.move_axis(axis, last)?;
+    let moved = x.move_axis(axis, last)?;
     // NaN ranks with infinity, so that every two keys compare.
-    let keys = upright.eq(upright).select(upright, f64::INFINITY).flatten_at(last)?;
+    let keys = moved.eq(moved).select(moved, f64::INFINITY).flatten_at(last)?;
     let best = if op.flag("largest")? { Reduction::Max } else { Reduction::Min };
     let indices = if k <= FEW { one_by_one(keys, k, best)? } else { by_rank(keys, k, best)? };
-    let indices = indices.reshape(&[&upright.shape()[..last], &[k]].concat())?.move_axis(last, axis)?;
+    let indices = indices.reshape(&[&moved.shape()[..last], &[k]].concat())?.move_axis(last, axis)?;
     Ok(vec![take_along(op, x, axis, indices)?, indices])
 }
 

@@ -62,10 +62,11 @@ impl<'g> Term<'g> {
     }
 
     pub fn gated(&self, gate: Value<'g>) -> Self {
-        let gate = match () {
-            () if is_always(gate) || gate.id() == self.gate.id() => self.gate,
-            () if is_always(self.gate) => gate,
-            () => self.gate & gate,
+        let adds_nothing = is_always(gate) || gate.id() == self.gate.id();
+        let gate = match (adds_nothing, is_always(self.gate)) {
+            (true, _) => self.gate,
+            (_, true) => gate,
+            _ => self.gate & gate,
         };
         Self { gate, ..self.clone() }
     }

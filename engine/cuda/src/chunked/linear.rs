@@ -44,10 +44,11 @@ pub fn with_linear_parts(stage: &Stage) -> Option<Stage> {
             }
         };
         operands[varying.clone()].iter_mut().for_each(|operand| *operand = linear(found[*operand]));
-        found.push(match () {
-            () if varying.is_empty() => Dependence::None,
-            () if inputs.iter().any(|&input| found[input] == Dependence::Other) => Dependence::Other,
-            () => Dependence::Affine(push(Instruction::Apply(*function, operands))),
+        let has_other = inputs.iter().any(|&input| found[input] == Dependence::Other);
+        found.push(match (varying.is_empty(), has_other) {
+            (true, _) => Dependence::None,
+            (_, true) => Dependence::Other,
+            _ => Dependence::Affine(push(Instruction::Apply(*function, operands))),
         });
     }
     for &result in &stage.results {

@@ -30,7 +30,7 @@ pub struct BoundStep {
     pub tape: Option<Tape>,
     /// For each input of the step, whether it needs a gradient.
     wanted: Vec<bool>,
-    /// The same tape, for a gradient that runs in [`halves`], if one can.
+    /// The same tape, for a gradient that is [`split`] in two, if one can.
     split_tape: OnceLock<Option<Tape>>,
     batch: usize,
     directions: Vec<Direction>,

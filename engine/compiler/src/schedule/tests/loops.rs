@@ -139,14 +139,15 @@ fn a_matrix_state_is_kept_only_at_checkpoints() -> Result<()> {
         outputs %bent
         next %next";
     let step = Arc::new(text::parse(step, 2)?);
-    for (steps, reverse) in [(9, false), (11, false), (14, true), (50, true)] {
+    // Chunks of about the square root, which divide the steps where they can.
+    for (steps, reverse, chunks) in [(9, false, 3), (11, false, 3), (13, true, 4), (50, true, 10)] {
         let graph = Graph::default();
         let (mut random, looped) = (RandomGraph::new(&graph, 0), Loop::new(step.clone(), steps, 2, reverse));
         let inputs: Vec<_> = looped.input_types()?.iter().map(|ty| random.input(&ty.shape) * 0.3).collect();
         let values = results_and_gradients(&looped, &inputs, |result| Some(result.full_like(0.5)))?.concat();
         let program = checked(&mut random, &values)?;
         let longest = |x: &Kernel| if let Work::Loop(x) = &x.work { x.steps } else { 0 };
-        assert_eq!(program.kernels.iter().map(longest).max(), Some(steps / steps.isqrt()));
+        assert_eq!(program.kernels.iter().map(longest).max(), Some(chunks));
     }
     Ok(())
 }
