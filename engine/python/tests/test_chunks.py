@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import ritornello
 import torch
 from loops import python_loop
 from ritornello.torch import explain, scan
@@ -164,7 +165,9 @@ def test_explain_says_what_prevents_chunks():
     assert_explains(reason, bent, *problem(bent, torch.float32, steps=40, batch=16))
 
 
-def test_the_language_model_learns_a_text_and_goes_on_with_it(tmp_path):
+def test_the_language_model_learns_a_text_and_goes_on_with_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(ritornello.__file__).parents[1]))
+
     def example(*arguments):
         script = Path(__file__).parents[3] / "examples" / "language_model.py"
         return subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True, check=True).stdout
