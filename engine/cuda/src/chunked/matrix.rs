@@ -29,7 +29,8 @@ struct Recurrence<'a> {
     work: &'a Chunked,
     /// With their linear parts, if they are affine in the reads, and alike in all channels.
     affine: Option<Stage>,
-    feeds_back: bool,
+    /// A bit for each value that depends on the reads.
+    feedback: usize,
     /// The spans in each segment, and the number of those.
     segments: (usize, usize),
 }
@@ -39,11 +40,12 @@ pub fn recurrence(work: &Chunked, limits: &Limits) -> Plan {
     let (keys, values) = (&work.keys, &work.values);
     let affine =
         with_linear_parts(values).filter(|affine| is_alike_in_all_channels(affine, values.results.len()));
-    let feeds_back = depends_on(values, &values.results, |register, _| values.given.contains(&register));
+    let feeds_back = |result| depends_on(values, &[result], |register, _| values.given.contains(&register));
+    let feedback = values.results.iter().rfold(0, |bits, &result| 2 * bits + usize::from(feeds_back(result)));
     let (spans, blocks) = (keys.spans(), keys.groups() * values.tiles().div_ceil(WARPS));
     let segments =
         affine.as_ref().map_or((spans, 1), |_| super::segments(spans, LEAST_SEGMENT_SPANS, blocks, limits));
-    let recurrence = Recurrence { work, affine, feeds_back, segments };
+    let recurrence = Recurrence { work, affine, feedback, segments };
     let mut calls = vec![recurrence.prepare()];
     calls.extend((segments.1 > 1).then(|| recurrence.recur(true, limits)));
     calls.push(recurrence.recur(false, limits));
@@ -87,7 +89,7 @@ fn source(keys: &Stage, values: &Stage, reverse: bool, parts: usize) -> Source {
 
 impl Recurrence<'_> {
     fn inverts(&self) -> bool {
-        self.feeds_back && self.affine.is_some()
+        self.feedback != 0 && self.affine.is_some()
     }
 
     fn source(&self) -> Source {
@@ -96,6 +98,7 @@ impl Recurrence<'_> {
         source.stage("Values", self.affine.as_ref().unwrap_or(values), COLUMN_LANES);
         source.constant("PROBES", values.given.len());
         source.constant("WRITES", values.results.len());
+        source.constant("FEEDBACK", self.feedback);
         source.constant("INVERTS", self.inverts());
         source.parameters.pointer("records", records, 1);
         source
@@ -127,7 +130,6 @@ impl Recurrence<'_> {
         source.stage("State", state, ROW_LANES);
         source.constant("WARPS", tiles.div_ceil(blocks));
         source.constant("DEPTH", depth);
-        source.constant("FEEDS_BACK", self.feeds_back);
         source.constant("SUMMARISES", summarises);
         source.constant("JOINS", !summarises && segments > 1);
         source.constant("CHECKPOINTS", !summarises && checkpoints.is_some());

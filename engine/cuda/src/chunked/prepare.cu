@@ -53,8 +53,9 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) prepare(const Parameter
     patch.load(p.values, group, chunk, 0);
 #pragma unroll 1
     for (int from = 0; from < WRITES; ++from) {
+        if (!feeds_back(from)) continue;
         Matrix none[PROBES + 1] = {}, taken[WRITES];
         solve<true>(p, group, patch, record, none, from, taken);
-        EACH(write, WRITES) record.inverse(write, from).set(transposed(rounded(taken[write])));
+        EACH_FEEDBACK(write) record.inverse(write, from).set(transposed(rounded(taken[write])));
     }
 }

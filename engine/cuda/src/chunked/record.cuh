@@ -13,14 +13,18 @@ struct Record {
     // How much each step's read sees of each earlier step's value.
     INLINE Stored& overlap(int probe, int key) { return factors[VECTORS + probe * WRITES + key]; }
     // Where the values are affine in the reads: how much each step's value takes of what each step would write if it
-    // saw only the chunk's first state. It is the inverse of a triangular matrix.
+    // saw none of the values that feed back. It is the inverse of a triangular matrix.
     INLINE Stored& inverse(int write, int from) { return overlap(PROBES + write, from); }
 };
 
 typedef Patch<Values, COLUMNS, DIRECTION> ValuePatch;
 
-// The chunk's values, given what each step reads of the chunk's first state. With IS_LINEAR, they are instead the
-// linear parts of the values, with the identity matrix added to the one of the number `unit`.
+// Whether the value of a write depends on the reads.
+INLINE constexpr bool feeds_back(int write) { return FEEDBACK >> write & 1; }
+#define EACH_FEEDBACK(write) EACH(write, WRITES) if (feeds_back(write))
+
+// The values that feed back, given what each step reads of all else. With IS_LINEAR, they are instead the linear parts
+// of the values, with the identity matrix added to the one of the number `unit`.
 //
 // A thread has four neighbouring steps, and goes through them in order. Each round gets four more steps right, and a
 // product tells the later steps about them. The values may be any function of the reads.
@@ -30,7 +34,7 @@ INLINE void solve(const Parameters& p, const Group& group, const ValuePatch& pat
     Matrix reads[PROBES + 1], near[PROBES + 1][WRITES][2];
     Factor far[PROBES + 1][WRITES];
     EACH(probe, PROBES) reads[probe] = first_reads[probe];
-    EACH(probe, PROBES) EACH(key, WRITES) {
+    EACH(probe, PROBES) EACH_FEEDBACK(key) {
         const Stored& overlap = record.overlap(probe, key);
         EACH(rows, 2) near[probe][key][rows] = widened(overlap.get(lane() % 4 * 9 + 4 * rows));
         far[probe][key] = first_row() / 4 == first_column() / 4 ? Factor{} : overlap.get();
@@ -40,7 +44,7 @@ INLINE void solve(const Parameters& p, const Group& group, const ValuePatch& pat
         EACH(probe, PROBES) seen[probe] = reads[probe];
         EACH(time, 4) {
             patch.evaluate_step<false>(p.values, group, time, seen, results);
-            EACH(write, WRITES) EACH(r, 2) {
+            EACH_FEEDBACK(write) EACH(r, 2) {
                 float value = results[IS_LINEAR * WRITES + write].at[r][time];
                 if (IS_LINEAR) value += write == unit && first_row() + r == first_column() + time;
                 values[write].at[r][time] = value = patch.has_step(p.values, time) ? value : 0.0f;
@@ -49,7 +53,7 @@ INLINE void solve(const Parameters& p, const Group& group, const ValuePatch& pat
                 }
             }
         }
-        EACH(probe, PROBES) EACH(write, WRITES) {
+        EACH(probe, PROBES) EACH_FEEDBACK(write) {
             multiply(reads[probe], first_column() / 4 == round ? rounded(values[write]) : Factor{}, far[probe][write]);
         }
     }

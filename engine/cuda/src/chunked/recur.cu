@@ -30,21 +30,25 @@ INLINE void fetch(Record& to, const Record& from) {
     }
 }
 
-// The chunk's values, given what each step reads of the chunk's first state.
+// Finds the values that feed back, or else the others, and adds what later steps see of them to the reads.
+template <bool FEEDS_BACK>
 INLINE void find_values(const Parameters& p, const Group& group, const ValuePatch& patch, Record& record,
-                        const Matrix* reads, bool is_identity, Factor (&factors)[WRITES]) {
+                        Matrix* reads, bool is_identity, Factor (&factors)[WRITES]) {
     Matrix values[WRITES] = {}, results[Values::RESULTS];
     if (FEEDS_BACK && !INVERTS) {
         solve<false>(p, group, patch, record, reads, 0, values);
     } else {
         patch.evaluate<false>(p.values, group, reads, results);
-        EACH(from, WRITES) {
+        EACH(from, WRITES) if (feeds_back(from) == FEEDS_BACK) {
             const Matrix alone = patch.padded(p.values, is_identity ? results[WRITES + from] : results[from], 0.0f);
-            if (!INVERTS) values[from] = alone;
-            else EACH(write, WRITES) multiply(values[write], rounded(alone), record.inverse(write, from).get());
+            if (!FEEDS_BACK) values[from] = alone;
+            else EACH_FEEDBACK(write) multiply(values[write], rounded(alone), record.inverse(write, from).get());
         }
     }
-    EACH(write, WRITES) factors[write] = rounded(is_identity ? values[write] : patch.trimmed(values[write]));
+    EACH(write, WRITES) if (feeds_back(write) == FEEDS_BACK) {
+        factors[write] = rounded(is_identity ? values[write] : patch.trimmed(values[write]));
+        EACH(probe, PROBES) multiply(reads[probe], factors[write], record.overlap(probe, write).get());
+    }
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) recur(const Parameters p) {
@@ -90,8 +94,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) recur(const Paramete
             EACH(probe, PROBES) multiply(reads[probe], factor, record.probe(probe, key).get());
         }
         Factor values[WRITES];
-        find_values(p, group, patch, record, reads, is_identity, values);
-        EACH(probe, PROBES) EACH(write, WRITES) multiply(reads[probe], values[write], record.overlap(probe, write).get());
+        find_values<false>(p, group, patch, record, reads, is_identity, values);
+        find_values<true>(p, group, patch, record, reads, is_identity, values);
         EACH(key, KEY_TILES) {
             const Pack<float, 4> decay = pack_at<4>(record.decay[key] + first_column());
             ELEMENTS(r, c) state[key].at[r][c] *= decay.lanes[c];

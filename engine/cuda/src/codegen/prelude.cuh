@@ -87,6 +87,19 @@ template <class T> INLINE u8 saturate_u8(T x) { return u8(min(max(saturate_i32(x
 template <class T> INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
 
+// Comparing and selecting takes several times as long, which a recurrence waits for at every step.
+#if __CUDA_ARCH__ >= 800
+INLINE float maximum(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+INLINE float minimum(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
 // Single instructions, good to an ulp or two. They flush subnormal numbers to zero.
 
 INLINE float fast_exp2(float x) {
