@@ -322,8 +322,7 @@ impl Work {
             Self::Loop(looped) => looped.writes.iter().collect(),
             Self::Chunked(x) => {
                 let stores = [&x.state, &x.keys, &x.values].into_iter().flat_map(Stage::writes);
-                // Buffers get their memory in this order, and the records are the first to give theirs back.
-                stores.chain(&x.checkpoints).chain([&x.records]).collect()
+                stores.chain(&x.checkpoints).collect()
             }
             Self::RightReads(x) => x.values.writes().chain(x.keys.writes()).collect(),
         }

@@ -67,7 +67,9 @@ def test_memory_comes_from_pytorch_and_goes_back():
     before = torch.cuda.memory_allocated()
     ys = layer(xs)[0]
     assert torch.cuda.memory_allocated() - before > 4 * ys.nbytes
-    torch.autograd.grad(ys.sum(), layer.weight_hh_l0)
+    # PyTorch's own thread would hold the gradient a moment longer than the call.
+    with torch.autograd.set_multithreading_enabled(False):
+        torch.autograd.grad(ys.sum(), layer.weight_hh_l0)
     assert torch.cuda.memory_allocated() - before < 2 * ys.nbytes
     del ys
     assert torch.cuda.memory_allocated() <= before

@@ -46,7 +46,7 @@ def test_a_loop_that_cannot_fuse_is_stepped_and_says_why(device, assert_same):
 
 def test_a_matrix_state_is_a_tile_unless_it_meets_wide_weights(device):
     def cell(x, s, weights=None):
-        s = 0.9 * (s if weights is None else s @ weights) + x[:, :, None] * x[:, None]
+        s = (s if weights is None else s @ weights).tanh() + x[:, :, None] * x[:, None]
         return (x[:, None] @ s)[:, 0], s
 
     for width, weights, schedule in [(64, None, "tile"), (512, torch.randn(512, 512, device=device), "stepped")]:

@@ -120,9 +120,8 @@ impl<'a, 's, 'g> Passes<'a, 's, 'g> {
         if let Some(&late) = others.iter().find(|&&other| !self.vectors.awaited(&[other]).is_empty()) {
             return Err(Refusal::of(late.base(), "carries a read to a later step, which writes it back"));
         }
-        self.check_memory(
-            2 * record_bytes(self.parts, self.tiles(Axis::Keys), [keys.len() - 1, probes.len()], true),
-        )?;
+        let (tiles, writes) = (self.tiles(Axis::Keys), recurrence.writes.len());
+        self.check_memory(2 * record_bytes(self.parts, tiles, [writes, probes.len()], writes))?;
 
         let (keys, others) = (self.vectors.stack(&[keys, probes].concat())?, self.vectors.stack(&others)?);
         let inputs = [

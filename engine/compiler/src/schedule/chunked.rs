@@ -1,9 +1,7 @@
 //! Writes the kernels of matrix recurrences.
 
 use ritornello_ir::graph::{self, Node, NodeId, Op, Subgraph};
-use ritornello_ir::kernel::chunked::{
-    ALIGNMENT, CHUNK, Chunked, RightReads, SPAN, Stage, factor_bytes, record_bytes,
-};
+use ritornello_ir::kernel::chunked::{ALIGNMENT, Chunked, RightReads, Stage, factor_bytes};
 use ritornello_ir::kernel::{Instruction, Register, View};
 use ritornello_ir::{DType, Shape, TensorType};
 
@@ -26,14 +24,12 @@ impl Emitter<'_> {
         let results = inline(&mut builder, values, &arguments);
         let values = Stage::new(builder.map, given, results);
 
-        let spans = keys.spans() * keys.groups();
-        let records = self
-            .bytes(spans * SPAN / CHUNK * record_bytes(parts, keys.tiles(), [writes, probes], probes > 0));
+        let bytes = keys.spans() * keys.groups() * keys.tiles() * values.tiles() * factor_bytes(parts);
         let is_read = live.readers(id).iter().any(|&reader| matches!(live[reader].op, Op::RightReads(_)));
         let checkpoints =
-            is_read.then(|| self.bytes(spans * keys.tiles() * values.tiles() * factor_bytes(parts)));
+            is_read.then(|| self.buffers.temporary(&TensorType::new(DType::U8, &[bytes + ALIGNMENT])));
         self.sources.extend(checkpoints.clone().map(|view| (id, view.into())));
-        Chunked { reverse, parts, state, keys, values, records, checkpoints }
+        Chunked { reverse, parts, state, keys, values, checkpoints }
     }
 
     pub(super) fn right_reads(&mut self, id: NodeId, reads: graph::RightReads) -> RightReads {
@@ -88,10 +84,6 @@ impl Emitter<'_> {
     fn stores(&self, id: NodeId, result: &Op) -> impl Iterator<Item = View> {
         let readers = self.live.readers(id).iter().filter(move |&&reader| self.live[reader].op == *result);
         readers.flat_map(|&reader| self.placements[reader].stores.clone())
-    }
-
-    fn bytes(&mut self, count: usize) -> View {
-        self.buffers.temporary(&TensorType::new(DType::U8, &[count + ALIGNMENT]))
     }
 }
 

@@ -44,7 +44,7 @@ pub fn plan(scan: &Scan, limits: &Limits, is_forced: bool) -> Option<Plan> {
         source.parameters.either("columns", columns);
         source.parameters.divisors("packs", &[[1, lanes].map(|lanes| width.div_ceil(lanes))]);
         source.parameters.number("segment_steps", rounds * warps * steps);
-        source.parameters.pointer("summaries", &scratch(), 1);
+        source.parameters.pointer("summaries", &scratch(0), 1);
         let (layers, shared_bytes) = (segments - usize::from(summarises), 2 * warps * 32 * affine_bytes);
         let call = source.call("diagonal", &[include_str!("diagonal.cu")]);
         Pass { blocks, layers, threads: 32 * warps, shared_bytes, ..call }

@@ -11,7 +11,7 @@ INLINE int lane() { return threadIdx.x % 32; }
 INLINE int first_row() { return lane() / 4 * 2; }
 INLINE int first_column() { return lane() % 4 * 4; }
 
-struct Matrix {
+struct alignas(16) Matrix {
     float at[2][4];
 };
 

@@ -3,12 +3,14 @@
 // A key and a later probe first meet in a block of 2, 4, 8 or 16 steps. Both are decayed toward the middle of that
 // block, and one product then gives all pairs that meet there. Nothing is divided, so any decay is safe.
 extern "C" __global__ void __launch_bounds__(32 * WARPS) prepare(const Parameters p) {
-    await_earlier_kernels();
-    const i32 job = blockIdx.x * WARPS + warp(), chunk = divide(job, p.groups[0]);
-    if (chunk >= p.chunks) return;
-    const i32 number = job - chunk * i32(p.groups[0].size);
+    // A later window is prepared while the one before is run. A spare block waits for that, so that the end of this
+    // launch is the end of both.
+    if (p.first_chunk == 0 || blockIdx.x == gridDim.x - 1) await_earlier_kernels();
+    const i32 job = blockIdx.x * WARPS + warp(), earlier = divide(job, p.groups[0]), chunk = p.first_chunk + earlier;
+    if (chunk >= p.end_chunk) return;
+    const i32 number = job - earlier * i32(p.groups[0].size);
     const Group group = group_of(number, p.extents);
-    Record& record = aligned<Record>(p.records)[number * p.chunks + chunk];
+    Record& record = records_of(p, number)[chunk];
 
     typedef Patch<Keys, ROWS, DIRECTION> KeyPatch;
     KeyPatch ahead;
@@ -46,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) prepare(const Parameter
         EACH(sum, Keys::SUMS) totals[sum] = KeyPatch::over_channels(sums[sum], r);
         if (first_column() == 0) KeyPatch::store_sums(p.keys, group, CHUNK * chunk + first_row() + r, totals);
     }
-    if (!INVERTS) return;
+    if (!INVERTED) return;
 
     __syncwarp();
     ValuePatch patch;

@@ -1,8 +1,17 @@
+// Whether the value of a write depends on the reads, and how many before it do.
+INLINE constexpr bool feeds_back(int write) { return FEEDBACK >> write & 1; }
+INLINE constexpr int feedback_before(int write) {
+    int count = 0;
+    EACH(other, WRITES) count += other < write && feeds_back(other);
+    return count;
+}
+#define EACH_FEEDBACK(write) EACH(write, WRITES) if (feeds_back(write))
+
 // All that a chunk needs besides the state and the values.
 struct Record {
     static constexpr int VECTORS = (PROBES + WRITES) * KEY_TILES;
 
-    Stored factors[VECTORS + (PROBES + INVERTS * WRITES) * WRITES];
+    Stored factors[VECTORS + PROBES * WRITES + INVERTED * INVERTED];
     // Of the whole chunk.
     float decay[KEY_TILES][CHUNK];
 
@@ -14,14 +23,15 @@ struct Record {
     INLINE Stored& overlap(int probe, int key) { return factors[VECTORS + probe * WRITES + key]; }
     // Where the values are affine in the reads: how much each step's value takes of what each step would write if it
     // saw none of the values that feed back. It is the inverse of a triangular matrix.
-    INLINE Stored& inverse(int write, int from) { return overlap(PROBES + write, from); }
+    INLINE Stored& inverse(int write, int from) { return overlap(PROBES, feedback_before(write) * INVERTED + feedback_before(from)); }
 };
 
-typedef Patch<Values, COLUMNS, DIRECTION> ValuePatch;
+// A state's records, by chunk. Only those of the window exist.
+INLINE Record* records_of(const Parameters& p, i32 number) {
+    return (Record*)p.records + number * (p.end_chunk - p.first_chunk) - p.first_chunk;
+}
 
-// Whether the value of a write depends on the reads.
-INLINE constexpr bool feeds_back(int write) { return FEEDBACK >> write & 1; }
-#define EACH_FEEDBACK(write) EACH(write, WRITES) if (feeds_back(write))
+typedef Patch<Values, COLUMNS, DIRECTION> ValuePatch;
 
 // The values that feed back, given what each step reads of all else. With IS_LINEAR, they are instead the linear parts
 // of the values, with the identity matrix added to the one of the number `unit`.

@@ -26,7 +26,7 @@ INLINE void fetch(Record& to, const Record& from) {
     constexpr int PACKETS = sizeof(Record) / sizeof(uint4), THREADS = 32 * WARPS;
     EACH(round, (PACKETS + THREADS - 1) / THREADS) {
         const int packet = round * THREADS + threadIdx.x;
-        if (packet < PACKETS) start_copy((uint4*)&to + packet, (const uint4*)&from + packet);
+        if ((round + 1) * THREADS <= PACKETS || packet < PACKETS) start_copy((uint4*)&to + packet, (const uint4*)&from + packet);
     }
 }
 
@@ -35,7 +35,7 @@ template <bool FEEDS_BACK>
 INLINE void find_values(const Parameters& p, const Group& group, const ValuePatch& patch, Record& record,
                         Matrix* reads, bool is_identity, Factor (&factors)[WRITES]) {
     Matrix values[WRITES] = {}, results[Values::RESULTS];
-    if (FEEDS_BACK && !INVERTS) {
+    if (FEEDS_BACK && !INVERTED) {
         solve<false>(p, group, patch, record, reads, 0, values);
     } else {
         patch.evaluate<false>(p.values, group, reads, results);
@@ -56,18 +56,21 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) recur(const Paramete
     const i32 number = blockIdx.x / BLOCKS, segment = blockIdx.y;
     // A warp with no tile of its own repeats the last, stores and all.
     const int tile = min(int(blockIdx.x % BLOCKS * WARPS + warp()), TILES - 1), value_tile = min(tile, VALUE_TILES - 1);
-    const i32 chunks = p.chunks, first = segment * i32(p.segment_chunks), end = min(first + i32(p.segment_chunks), chunks);
+    const i32 chunks = p.chunks, first = p.first_chunk + segment * p.segment_chunks, end = min(first + p.segment_chunks, p.end_chunk);
     const bool is_identity = SUMMARISES && tile >= VALUE_TILES;
     const Group group = group_of(number, p.extents);
 
-    Record *ring = shared_memory<Record>(), *records = aligned<Record>(p.records) + i64(number) * chunks;
+    Record *ring = shared_memory<Record>(), *records = records_of(p, number);
     EACH(slot, DEPTH - 1) fetch(ring[slot], records[min(first + slot, end - 1)]), end_group_of_copies();
     ValuePatch ahead;
     ahead.load(p.values, group, first, value_tile);
 
     Matrix state[KEY_TILES];
-    Summary* summaries = (Summary*)p.summaries + i64(number) * (p.segments - 1);
-    EACH(key, KEY_TILES) {
+    Summary* summaries = (Summary*)p.states + i64(number) * (p.segments - 1);
+    // From one window to the next. Even a warp that repeats a tile has its own, which no other can overwrite early.
+    Matrix* carried = (Matrix*)p.states + i64(blockIdx.x) * KEY_TILES * blockDim.x + threadIdx.x;
+    if (p.first_chunk > 0) EACH(key, KEY_TILES) state[key] = carried[key * blockDim.x];
+    else EACH(key, KEY_TILES) {
         Patch<State, ROWS, 1> patch;
         patch.load(p.state, group, value_tile, key);
         patch.evaluate<false>(p.state, group, nullptr, state + key);
@@ -122,6 +125,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) recur(const Paramete
             patch.load(p.state, group, tile, key);
             Matrix unused;
             patch.evaluate<true>(p.state, group, state + key, &unused);
+        } else if (end == p.end_chunk) {
+            carried[key * blockDim.x] = state[key];
         }
     }
 }

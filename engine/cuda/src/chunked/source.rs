@@ -11,9 +11,9 @@ use crate::kernels::{Pass, SCRATCH};
 
 pub const PTX: &str = include_str!("ptx.cuh");
 
-/// The start of the memory that a kernel has for itself.
-pub fn scratch() -> View {
-    View { buffer: SCRATCH, dtype: DType::U8, layout: Layout::contiguous(&[]) }
+/// A byte of the memory that a kernel has for itself.
+pub fn scratch(offset: usize) -> View {
+    View { buffer: SCRATCH, dtype: DType::U8, layout: Layout { offset, ..Layout::contiguous(&[]) } }
 }
 
 /// One launch in the making.

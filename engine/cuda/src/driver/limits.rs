@@ -7,6 +7,10 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use ritornello_core::Result;
 
 use super::call;
+use crate::libraries::{Library, Version};
+
+/// The first driver that can capture an early launch in a graph.
+const CAPTURES_EARLY_LAUNCHES: Version = Version { major: 12, minor: 3 };
 
 /// A compute capability.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -36,6 +40,8 @@ pub struct Limits {
     pub cooperative: bool,
     /// Whether the driver allocates and frees in a stream's order.
     pub memory_pools: bool,
+    /// Whether a kernel can start before the one before it has ended.
+    pub early_launches: bool,
 }
 
 impl Architecture {
@@ -60,12 +66,13 @@ impl Limits {
             call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
             call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
         }
+        let architecture = Architecture {
+            major: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? as u32,
+            minor: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
+        };
         Ok(Self {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
-            architecture: Architecture {
-                major: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? as u32,
-                minor: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
-            },
+            architecture,
             memory_bytes,
             l2_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
@@ -78,6 +85,8 @@ impl Limits {
             clusters: attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0,
             cooperative: attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
             memory_pools: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
+            early_launches: architecture >= Architecture::SM_90
+                && Library::Driver.load()?.version >= CAPTURES_EARLY_LAUNCHES,
         })
     }
 }

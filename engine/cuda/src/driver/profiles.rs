@@ -22,6 +22,7 @@ impl Limits {
             clusters: true,
             cooperative: true,
             memory_pools: true,
+            early_launches: true,
         }
     }
 
@@ -35,6 +36,7 @@ impl Limits {
             shared_bytes_per_multiprocessor: 164 << 10,
             shared_bytes_per_block: 163 << 10,
             clusters: false,
+            early_launches: false,
             ..Self::h100()
         }
     }
@@ -57,6 +59,7 @@ impl Limits {
             l2_bytes: 96 << 20,
             multiprocessors: 170,
             clusters: true,
+            early_launches: true,
             ..rtx_4090
         };
         let t4 = Self {
@@ -100,6 +103,7 @@ impl Limits {
             clusters: self.clusters && profile.clusters,
             cooperative: self.cooperative && profile.cooperative,
             memory_pools: self.memory_pools && profile.memory_pools,
+            early_launches: self.early_launches && profile.early_launches,
         }
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct Pass {
     pub layers: usize,
     pub threads: usize,
     pub shared_bytes: usize,
+    /// Whether it is [launched early](Launch::is_early) in any frame.
+    pub is_early: bool,
 }
 
 /// The launches that make up one kernel of a program.
@@ -54,6 +56,7 @@ impl Default for Pass {
             layers: 1,
             threads: THREADS,
             shared_bytes: 0,
+            is_early: false,
         }
     }
 }
@@ -100,7 +103,7 @@ impl Prepared for Generated {
             };
             self.words.clear();
             self.words.extend(call.parameters.values(|view| frame.address(view), frame.fault, packed));
-            let launch = Launch { is_early: frame.launches_early, ..call.launch(packed) };
+            let launch = Launch { is_early: frame.launches_early || call.is_early, ..call.launch(packed) };
             // SAFETY: the words are those that the source declares, and the kernel stays within its views.
             unsafe { function.launch(frame.stream, &launch, &self.words) }?;
         }

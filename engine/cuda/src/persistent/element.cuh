@@ -52,7 +52,7 @@ struct Coord {
 };
 
 #define EACH_SLOT _Pragma("unroll") for (int slot = 0; slot < SLOTS; ++slot)
-#define EACH_SEAT EACH_SLOT if (const Coord& coord = coords[slot]; coord.in_busy_warp)
+#define EACH_COORD EACH_SLOT if (const Coord& coord = coords[slot]; coord.in_busy_warp)
 
 // A narrow element gets a register to itself. Packing two together would wait for the loads.
 template <class T> struct Loaded { typedef T Type; };

@@ -15,5 +15,5 @@ pub fn each_slot(body: Lines) -> Lines {
 
 /// For each slot in which the warp has any work.
 pub fn each_coord(body: Lines) -> Lines {
-    block("EACH_SEAT", body)
+    block("EACH_COORD", body)
 }

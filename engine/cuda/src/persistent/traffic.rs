@@ -15,7 +15,7 @@ use crate::codegen::expression::{load, storage_type, store};
 /// What L2 fetches at once, and `Prefetcher::SECTOR`.
 const SECTOR: usize = 32;
 /// A block that reads more sectors than this for each thread has steps long enough to hide its loads.
-const MOST_LOOKOUTS: usize = 2;
+const MOST_PREFETCHERS: usize = 2;
 
 /// A kernel's views in order: the operands, then the stores, then the finals.
 pub fn views(scan: &Scan) -> Vec<&View> {
@@ -187,7 +187,7 @@ impl<'a> Traffic<'a> {
             count += choice.rows * sectors;
         }
         let each = count.div_ceil(choice.threads());
-        if !(1..=MOST_LOOKOUTS).contains(&each) {
+        if !(1..=MOST_PREFETCHERS).contains(&each) {
             return Default::default();
         }
         let for_each = |body| block(&format!("_Pragma(\"unroll\") for (int i = 0; i < {each}; ++i)"), body);

@@ -50,8 +50,6 @@ pub struct Chunked {
     pub keys: Stage,
     /// Is given the reads, and makes the values.
     pub values: Stage,
-    /// Bytes for what each chunk needs besides the state.
-    pub records: View,
     /// Bytes for the state at the start of each span, if anything reads them.
     pub checkpoints: Option<View>,
 }
@@ -130,9 +128,9 @@ pub const fn factor_bytes(parts: usize) -> usize {
     2 * parts * CHUNK * CHUNK
 }
 
-/// The bytes of one chunk's keys and probes, their overlaps, its whole decay, and perhaps the inverse that gives its values.
-pub const fn record_bytes(parts: usize, tiles: usize, [keys, probes]: [usize; 2], inverts: bool) -> usize {
-    let squares = keys * if inverts { probes + keys } else { probes };
+/// The bytes of one chunk's keys and probes, their overlaps, its whole decay, and the inverse that gives some of its values.
+pub const fn record_bytes(parts: usize, tiles: usize, [keys, probes]: [usize; 2], inverted: usize) -> usize {
+    let squares = keys * probes + inverted * inverted;
     factor_bytes(parts) * ((keys + probes) * tiles + squares) + tiles * CHUNK * size_of::<f32>()
 }
 

@@ -102,6 +102,15 @@ fn a_long_sequence_is_cut_into_segments() -> Result<()> {
 }
 
 #[test]
+fn the_state_passes_from_window_to_window() -> Result<()> {
+    // Too short for segments.
+    let extent = Extent { steps: 780, batch: 1, keys: 3, values: 2, ..SMALL };
+    let launches = check(cells::slow_delta, extent, ROUNDED, 0)?;
+    assert_eq!(launches, ["recur", "recur", "recur", "recur", "right_reads"]);
+    Ok(())
+}
+
+#[test]
 fn a_step_that_cannot_be_chunked_says_why() -> Result<()> {
     let refused: [(Cell, &str); 4] = [
         (|x, state, column| Ok([column, (state + x.key * x.value).tanh(), column]), "not linear"),

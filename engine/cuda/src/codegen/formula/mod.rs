@@ -215,7 +215,9 @@ impl Evaluator {
                 format!("at[{axis}] * Index(p.{name}_stride{axis})")
             });
         }
-        if terms.is_empty() { format!("p.{name}") } else { format!("p.{name} + ({})", terms.join(" + ")) }
+        // A loop over steps changes the first term alone, so the others are summed before it.
+        let Some((first, others)) = terms.split_first() else { return format!("p.{name}") };
+        format!("p.{name} + ({}{first})", others.iter().map(|term| format!("{term} + ")).collect::<String>())
     }
 
     fn lane_offset(&self, name: &str, layout: &Layout) -> String {

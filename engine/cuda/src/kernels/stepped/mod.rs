@@ -11,10 +11,7 @@ use ritornello_ir::kernel::{Loop, Window, Work};
 pub(super) use self::unroll::unroll;
 use super::product::{Patch, Thin};
 use super::{Frame, Prepared, in_parallel, prepare};
-use crate::libraries::{Library, Version};
-use crate::{Architecture, Cuda, Schedule};
-
-const CAPTURES_EARLY_LAUNCHES: Version = Version { major: 12, minor: 3 };
+use crate::{Cuda, Schedule};
 
 pub(super) struct Stepped {
     steps: usize,
@@ -50,8 +47,7 @@ impl Stepped {
             bindings: vec![Binding::default(); windows.len()],
             windows: windows.clone(),
             own_bytes: scratch_bytes,
-            launches_early: cuda.limits().architecture >= Architecture::SM_90
-                && Library::Driver.load()?.version >= CAPTURES_EARLY_LAUNCHES,
+            launches_early: cuda.limits().early_launches,
         })
     }
 
