@@ -46,6 +46,10 @@ fn pass(reduce: &Reduce, wanted_blocks: usize) -> (Pass, View) {
     let [groups, items]: [usize; 2] =
         [&extents[..*kept], &extents[*kept..]].map(|sizes| sizes.iter().product());
     let largest_team = if columns { THREADS / groups.next_power_of_two().min(COLUMN_PACKS) } else { THREADS };
+    // Few columns are better read in narrow strips than in a second pass.
+    let whole = items.div_ceil(ITEMS_FOR_A_LAYER).next_power_of_two();
+    let is_narrowed = whole <= THREADS / 2 && groups * whole <= THREADS * COLUMN_PACKS;
+    let largest_team = if is_narrowed { largest_team.max(whole) } else { largest_team };
     let team = items.div_ceil(ITEMS_FOR_A_THREAD).next_power_of_two().min(largest_team);
     let blocks = groups.div_ceil(THREADS / team);
     let layers = (wanted_blocks / blocks).min(items / (team * ITEMS_FOR_A_LAYER)).max(1);

@@ -7,7 +7,7 @@ use ritornello_ir::DType;
 use ritornello_ir::scan::Op;
 
 use super::analysis::{Analysis, Matrix};
-use super::tiling::{Choice, MatrixTiling, PACKET, Tiling, WARP};
+use super::tiling::{Choice, MatrixTiling, PACKET, Section, Tiling, WARP};
 use crate::{Limits, Schedule};
 
 /// Warp schedulers in a multiprocessor, each with a tensor core.
@@ -28,17 +28,19 @@ pub fn most_scalar_rows(matrix: &Matrix) -> usize {
 pub fn product_cycles(choice: &Choice, matrix: &Matrix, shape: &MatrixTiling) -> f64 {
     let warps = shape.across * shape.along;
     let (pieces, n_tiles) = (shape.tiles * shape.k_tiles, choice.rows.div_ceil(8));
-    let per_piece = match (shape.scalar, matrix.is_split) {
-        (true, _) => 8.7 * choice.rows as f64,
-        (_, true) => 60.0 * n_tiles as f64,
-        _ => 10.9 * n_tiles as f64,
+    let (per_piece, per_read) = match (shape.scalar, matrix.is_split) {
+        (true, _) => (8.2 * choice.rows as f64, 2.7 * choice.rows as f64),
+        (_, true) => (56.0 * n_tiles as f64, 4.4 * n_tiles as f64),
+        _ => (8.8 * n_tiles as f64, 4.4 * n_tiles as f64),
     };
     // A warp that has a scheduler to itself cannot keep it busy.
-    let arithmetic = (warps.div_ceil(SCHEDULERS) as f64).max(1.3) * pieces as f64 * per_piece;
-    let vectors = warps * shape.k_tiles * if shape.scalar { choice.rows } else { 4 * n_tiles };
-    let reads = 0.1 * vectors as f64 + shape.bytes(shape.k_tiles - shape.held) as f64 / SHARED_BANDWIDTH;
+    let arithmetic = (warps.div_ceil(SCHEDULERS) as f64).max(1.35) * pieces as f64 * per_piece;
+    let vectors = if choice.direct { 0.0 } else { (warps * shape.k_tiles) as f64 * per_read };
+    let reads = vectors + shape.bytes(shape.k_tiles - shape.held) as f64 / SHARED_BANDWIDTH;
     let sums = warps * shape.tiles * (4 * n_tiles + choice.rows.div_ceil(2));
-    arithmetic.max(reads) + 0.8 * arithmetic.min(reads) + 0.3 * sums as f64 + 2.0 * shape.k_tiles as f64
+    // Warps with no part need a branch around the product.
+    let branch = if warps < choice.warps { 110.0 } else { 0.0 };
+    arithmetic.max(reads) + 0.47 * arithmetic.min(reads) + sums as f64 + branch
 }
 
 /// The registers that a thread needs for everything but weights.
@@ -46,13 +48,23 @@ pub fn other_registers(analysis: &Analysis<'_>, tiling: &Tiling, multiplying: us
     let cell = &analysis.scan.cell;
     let loads = cell.nodes.iter().filter(|node| matches!(node.op, Op::Load(_))).count();
     let lasting = tiling.slots * (loads + cell.states.len() + analysis.waiting_values + 13);
-    let collecting = if tiling.choice.schedule == Schedule::Grid { 4 * IN_FLIGHT } else { 0 };
+    let choice = &tiling.choice;
+    let collected =
+        tiling.sections.iter().filter(|section| choice.schedule == Schedule::Grid && !section.is_direct);
+    let packets = collected
+        .map(|section| batch((choice.team * section.bytes).div_ceil(PACKET * choice.threads()), IN_FLIGHT));
+    let collecting = 4 * packets.max().unwrap_or(0);
     let computing = tiling.slots * (8 + analysis.scan.stores.len());
     26 + lasting + multiplying.max(collecting).max(computing)
 }
 
 /// Packets that a thread of a grid asks for at once.
 pub const IN_FLIGHT: usize = 8;
+
+/// The size of the fewest equal batches of at most `most`.
+pub fn batch(count: usize, most: usize) -> usize {
+    count.div_ceil(count.div_ceil(most))
+}
 
 /// The teams that can run at once, before the driver is asked.
 pub fn resident_teams(choice: &Choice, limits: &Limits) -> usize {
@@ -71,37 +83,45 @@ pub fn resident_teams(choice: &Choice, limits: &Limits) -> usize {
 /// One step of the whole batch.
 pub fn step_cycles(analysis: &Analysis<'_>, tiling: &Tiling, limits: &Limits) -> f64 {
     let choice = &tiling.choice;
-    let pairs = analysis.matrices.iter().zip(&tiling.matrices);
-    let products: f64 = pairs.map(|(matrix, shape)| product_cycles(choice, matrix, shape)).sum();
+    let pairs = || analysis.matrices.iter().zip(&tiling.matrices);
+    let products: f64 = pairs().map(|(matrix, shape)| product_cycles(choice, matrix, shape)).sum();
     let scan = analysis.scan;
-    let instructions = 2 * scan.cell.nodes.len() + 4 * (analysis.streams().count() + scan.stores.len());
+    let partial_sums: usize = pairs().map(|(matrix, shape)| matrix.products.len() * shape.along).sum();
+    let accesses = analysis.streams().count() + scan.stores.len();
+    let instructions = 2 * scan.cell.nodes.len() + 4 * accesses + partial_sums;
     let busy_warps = (tiling.units * choice.rows).div_ceil(WARP).div_ceil(SCHEDULERS);
-    let elementwise = 0.2 * (instructions * (busy_warps + tiling.slots)) as f64;
-    let exchanges = (0..analysis.exchanges).map(|exchange| {
-        let sections = tiling.sections.iter().filter(|section| section.exchange == exchange);
-        exchange_cycles(choice, choice.team * sections.map(|section| section.bytes).sum::<usize>())
-    });
-    let step = products + elementwise + exchanges.sum::<f64>();
-    step * choice.teams(scan.batch).div_ceil(resident_teams(choice, limits).max(1)) as f64
+    let elementwise = instructions as f64 * (0.8 * busy_warps as f64 + 1.35 * tiling.slots as f64);
+    let exchanges: f64 = (0..analysis.exchanges).map(|exchange| exchange_cycles(tiling, exchange)).sum();
+    let waves = choice.teams(scan.batch).div_ceil(resident_teams(choice, limits).max(1));
+    (products + elementwise + exchanges) * waves as f64
 }
 
-/// From a block's last result until it has received that many bytes, with the barriers around that.
-fn exchange_cycles(choice: &Choice, bytes: usize) -> f64 {
-    let in_turn = |count: usize, at_once: usize| count.div_ceil(at_once) as f64;
+/// From a block's last result until it has received everything, with the barriers around that.
+fn exchange_cycles(tiling: &Tiling, exchange: usize) -> f64 {
+    let (choice, team) = (&tiling.choice, tiling.choice.team as f64);
+    let sections = || tiling.sections.iter().enumerate().filter(|(_, section)| section.exchange == exchange);
+    let bytes = sections().map(|(_, section)| (choice.team * section.bytes) as f64).sum::<f64>();
     let crossing = match choice.schedule {
         Schedule::Cluster if choice.bulk => {
-            200.0 + 120.0 * in_turn(choice.team - 1, choice.warps) + 0.06 * bytes as f64
+            160.0 * (choice.team - 1).div_ceil(choice.warps) as f64 + 10.0 * team + 0.06 * bytes
         }
-        Schedule::Cluster => 280.0 + 0.075 * bytes as f64,
+        Schedule::Cluster => 35.0 + 10.0 * team + 0.06 * bytes,
         Schedule::Grid => {
-            200.0
-                + 650.0 * in_turn(bytes, PACKET * IN_FLIGHT * choice.threads())
-                + 8.0 * choice.team as f64
-                + 0.035 * bytes as f64
+            let reading = |(index, section): (usize, &Section)| {
+                let bytes = choice.team * section.bytes;
+                if section.is_direct {
+                    let trips = tiling.matrices[index].k_tiles.div_ceil(IN_FLIGHT / choice.rows.div_ceil(8));
+                    400.0 * trips as f64 + 0.012 * bytes as f64
+                } else {
+                    let trips = bytes.div_ceil(PACKET * IN_FLIGHT * choice.threads());
+                    200.0 + 280.0 * trips as f64 + 0.025 * bytes as f64
+                }
+            };
+            380.0 + 6.0 * team + sections().map(reading).sum::<f64>()
         }
         _ => 0.0,
     };
-    390.0 + 6.0 * choice.warps as f64 + crossing
+    150.0 + crossing
 }
 
 /// One step under the `stepped` schedule.
@@ -111,11 +131,11 @@ pub fn stepped_cycles(analysis: &Analysis<'_>, limits: &Limits) -> f64 {
         let depth: usize = matrix.vectors.iter().map(|&vector| analysis.width(vector)).sum();
         let weights = (depth * matrix.width * matrix.products.len()) as f64;
         let rate = if matrix.is_split { 60.0 } else { 4000.0 / matrix.dtype.size() as f64 };
-        6000.0 + weights * (batch as f64 / rate + matrix.dtype.size() as f64 / 16.0) / multiprocessors
+        4500.0 + weights * (batch as f64 / rate).max(matrix.dtype.size() as f64 / 16.0) / multiprocessors
     });
     let traffic =
         (analysis.streams().count() + analysis.scan.stores.len() + 8) * 4 * batch * analysis.widest();
-    products.sum::<f64>() + 4000.0 * (analysis.exchanges + 1) as f64 + traffic as f64 / 16.0 / multiprocessors
+    products.sum::<f64>() + 3000.0 * (analysis.exchanges + 1) as f64 + traffic as f64 / 16.0 / multiprocessors
 }
 
 #[cfg(test)]
@@ -125,7 +145,8 @@ mod tests {
     #[test]
     fn resident_clusters_never_exceed_the_multiprocessors() {
         let clusters = |team, multiprocessors| {
-            let choice = Choice { schedule: Schedule::Cluster, team, rows: 1, warps: 4, bulk: false };
+            let choice =
+                Choice { schedule: Schedule::Cluster, team, rows: 1, warps: 4, bulk: false, direct: false };
             resident_teams(&choice, &Limits { multiprocessors, ..Limits::h100() })
         };
         for (team, multiprocessors) in (1..=16).flat_map(|team| (1..200).map(move |count| (team, count))) {

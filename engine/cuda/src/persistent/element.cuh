@@ -66,9 +66,9 @@ template <class T> INLINE void fetch(typename Loaded<T>::Type& to, const u8* fro
     else if (wanted) to = *(const T*)from;
 }
 
-// Draws one sector of a coming step into L2. A short step ends before a load from device memory would.
+// Draws one sector of a coming step into L2, and later into L1. A short step ends before even a load from L2 would.
 struct Prefetcher {
-    static constexpr int SECTOR = 32, STEPS_AHEAD = 6;
+    static constexpr int SECTOR = 32, STEPS_AHEAD = 3, STEPS_FURTHER = 4;
     const u8* address = nullptr;
     i64 stride = 0;
     int until = 0;
@@ -82,9 +82,19 @@ struct Prefetcher {
             until = p.steps - STEPS_AHEAD;
         }
     }
+};
 
-    INLINE void advance(int step) {
-        if (step < until) asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+// `prefetch.global.L1` leaves the load as slow as before, so a byte is copied to a word that nothing reads.
+template <int COUNT> INLINE void prefetch(Prefetcher (&prefetchers)[COUNT], int step) {
+    bool is_active = false;
+    EACH(i, COUNT) is_active |= step < prefetchers[i].until;
+    if (is_active) asm volatile("cp.async.wait_all;");
+    EACH(i, COUNT) {
+        auto& [address, stride, until] = prefetchers[i];
+        const u32 sink = shared_address(shared + SINKS_AT) + 4 * (i * THREADS + threadIdx.x);
+        if (step < until) asm volatile("cp.async.ca.shared.global [%0], [%1], 4, 1;" : : "r"(sink), "l"(u64(address) & ~3ull));
+        if (step + Prefetcher::STEPS_FURTHER < until)
+            asm volatile("prefetch.global.L2 [%0];" : : "l"(address + Prefetcher::STEPS_FURTHER * stride));
         address += stride;
     }
-};
+}

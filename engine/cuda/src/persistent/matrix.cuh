@@ -2,6 +2,9 @@
 //
 // Its rows are the block's columns of each product in turn, cut into tiles of 16. Its columns follow the inbox,
 // cut into K tiles of four packets. Warps share out tiles and K tiles, and leave partial sums in shared memory.
+//
+// In a DIRECT grid, no two warps want the same K tile. Each takes its own from the mail into its registers, a packet
+// for each lane, and there is no inbox.
 
 template <class Type, int UNITS_, int WARPS_ACROSS, int WARPS_ALONG, int TILES, int K_TILES, int HELD,
           bool SCALAR, int SPILL_AT, int SUMS_AT>
@@ -26,7 +29,8 @@ struct Matrix {
             const int tile = warp % WARPS_ACROSS * TILES + fragment / 2 % TILES;
             const int k_tile = warp / WARPS_ACROSS * K_TILES + fragment / 2 / TILES;
             const int row = tile * 16 + lane / 4 + 8 * (SCALAR ? half : word % 2);
-            const int place = SCALAR ? lane % 4 * 4 + word : (half * 2 + word / 2) * 4 + lane % 4;
+            const int pair = half * 2 + word / 2;
+            const int place = SCALAR ? lane % 4 * 4 + word : DIRECT ? lane % 4 * 4 + pair : pair * 4 + lane % 4;
 #pragma unroll
             for (int j = 0; j < PER_WORD; ++j) {
                 Stored element = weight(row, (k_tile * 16 + place) * PER_WORD + j, i / 4 / WORKERS / FRAGMENTS);
@@ -38,9 +42,13 @@ struct Matrix {
 
     INLINE Matrix(const u8* packed, const Coord* coords) {
         const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, along = warp / WARPS_ACROSS;
-        const auto packet_at = [&](int packet, int row) { return along * K_TILES * K_TILE_BYTES + (packet * ROWS + min(row, ROWS - 1)) * PACKET; };
-        vectors_at = pinned(SCALAR ? packet_at(lane % 4, 0) : packet_at(lane / 8, lane % 8));
-        last_vectors_at = ROWS > 8 && ROWS % 8 ? pinned(packet_at(lane / 8, ROWS / 8 * 8 + lane % 8)) : 0;
+        // The packet of a K tile and the row of an N tile whose address this lane gives.
+        const int packet = SCALAR || DIRECT ? lane % 4 : lane / 8, row = SCALAR ? 0 : DIRECT ? lane / 4 : lane % 8;
+        const auto packet_at = [&](int first_row) {
+            return along * K_TILES * K_TILE_BYTES + packet * PACKET_STRIDE + min(first_row + row, ROWS - 1) * ROW_STRIDE;
+        };
+        vectors_at = pinned(packet_at(0));
+        last_vectors_at = ROWS > 8 && ROWS % 8 ? pinned(packet_at(ROWS / 8 * 8)) : 0;
         const int within_tile = lane / 4 + (SCALAR ? lane % 2 * 8 : lane % 4 * 2 * SUMS_STRIDE);
         partials_at = pinned(4 * (along * ROWS * SUMS_STRIDE + warp % WARPS_ACROSS * TILES * 16 + within_tile));
         EACH_SLOT {
@@ -62,12 +70,12 @@ struct Matrix {
             for_packet<Type>(value, offers_at[slot] % PACKET == 0);
     }
 
-    // Multiplies by the vectors in an inbox. The results can be read after a barrier.
-    INLINE void multiply(const u8* inbox, int round) const {
+    // Multiplies by the vectors of a section. The results can be read after a barrier.
+    template <class S, class Team> INLINE void multiply(const Team& team, int round) const {
         if (WORKERS < THREADS && threadIdx.x >= WORKERS) return;
         float* sums = (float*)(shared + SUMS_AT + partials_at);
-        if constexpr (SCALAR) multiply_by_scalars(inbox, sums);
-        else multiply_by_tiles(inbox, sums, round);
+        if constexpr (SCALAR) multiply_by_scalars(team.template inbox<S>(round), sums);
+        else multiply_by_tiles<S>(team, sums, round);
     }
 
     INLINE float result(int product, int slot) const {
@@ -83,7 +91,10 @@ struct Matrix {
     }
 
   private:
-    static constexpr int K_TILE_BYTES = 4 * ROWS * PACKET;
+    static constexpr int K_TILE_BYTES = 4 * ROWS * PACKET, N_TILES = (ROWS + 7) / 8;
+    static constexpr int PACKET_STRIDE = DIRECT ? PACKET : ROWS * PACKET, ROW_STRIDE = DIRECT ? 4 * PACKET : PACKET;
+    // The turns whose vectors are read together.
+    static constexpr int TRIPS = DIRECT ? (K_TILES - 1) / (IN_FLIGHT / N_TILES) + 1 : K_TILES, BATCH = (K_TILES - 1) / TRIPS + 1;
 
     static INLINE uint4* spilt(int index) {
         return (uint4*)(shared + SPILL_AT) + (index - HELD_FRAGMENTS) * WORKERS + threadIdx.x;
@@ -100,31 +111,48 @@ struct Matrix {
         return (turn + 1) * HELD / K_TILES > before ? before : HELD + turn - before;
     }
 
-    INLINE void multiply_by_tiles(const u8* inbox, float* results, int round) const {
+    // This thread's words of the vectors, for each N tile of a batch of turns.
+    template <class S, class Team> INLINE void read(uint4 (&x)[BATCH * N_TILES], const Team& team, int first_turn, int round) const {
+        const auto k_tile_of = [&](int i) { return k_tile_at(min(first_turn + i / N_TILES, K_TILES - 1)); };
+        const auto offset = [&](int i) {
+            const int n_tile = i % N_TILES;
+            const bool is_short = n_tile > 0 && n_tile * 8 + 8 > ROWS;
+            return (is_short ? u64(last_vectors_at) : u64(vectors_at) + n_tile * 8 * ROW_STRIDE) + k_tile_of(i) * K_TILE_BYTES;
+        };
+        if constexpr (DIRECT) {
+            // Nobody sends the padding, which only the last turns of the last warp can meet.
+            constexpr int SENT = TEAM * S::PACKETS / ROWS;
+            const auto exists = [&](int i) {
+                const int k_tile = k_tile_of(i), first = threadIdx.x / 32 * K_TILES;
+                return ((WARPS_ALONG - 1) * K_TILES + k_tile + 1) * 4 <= SENT || (first + k_tile) * 4 + threadIdx.x % 4 < SENT;
+            };
+            team.template await<S>(x, round, [&](int i) { return exists(i) ? offset(i) : 0; });
+            EACH(i, BATCH * N_TILES) if (!exists(i)) x[i] = {};
+        } else EACH(i, N_TILES) {
+            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(x[i].x), "=r"(x[i].y), "=r"(x[i].z), "=r"(x[i].w)
+                         : "r"(shared_address(team.template inbox<S>(round)) + u32(offset(i))));
+        }
+    }
+
+    template <class S, class Team> INLINE void multiply_by_tiles(const Team& team, float* results, int round) const {
         constexpr bool SPLIT = Type::SPLIT;
-        constexpr int N_TILES = (ROWS + 7) / 8, CHAINS = SPLIT || TILES * N_TILES < 4 ? 2 : 1;
+        constexpr int CHAINS = SPLIT || TILES * N_TILES < 4 ? 2 : 1;
         const int lane = threadIdx.x % 32;
         // An opaque mask keeps the remainders inside the time loop, since the registers could not hold them all.
         u32 mask;
         asm volatile("{ .reg .u32 sign; shr.u32 sign, %1, 31; or.b32 %0, sign, 0xffffe000; }" : "=r"(mask) : "r"(round));
         float sums[TILES][N_TILES][CHAINS][4] = {};
+        uint4 vectors[BATCH * N_TILES];
 #pragma unroll
         for (int turn = 0; turn < K_TILES; ++turn) {
             const int k_tile = k_tile_at(turn);
-            u32 x[N_TILES][4];
-#pragma unroll
-            for (int n_tile = 0; n_tile < N_TILES; ++n_tile) {
-                const bool is_short = n_tile > 0 && n_tile * 8 + 8 > ROWS;
-                const u32 from = shared_address(inbox) + (is_short ? last_vectors_at : vectors_at + n_tile * 8 * PACKET);
-                asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                             : "=r"(x[n_tile][0]), "=r"(x[n_tile][1]), "=r"(x[n_tile][2]), "=r"(x[n_tile][3])
-                             : "r"(from + k_tile * K_TILE_BYTES));
-            }
+            if (turn % BATCH == 0) read<S>(vectors, team, turn, round);
 #pragma unroll
             for (int i = 0; i < 2 * TILES * N_TILES; ++i) {
                 const int half = i / (TILES * N_TILES), tile = i / N_TILES % TILES, n_tile = i % N_TILES;
-                const uint4 w = fragment(k_tile, tile, half);
-                const u32 x0 = x[n_tile][2 * half], x1 = x[n_tile][2 * half + 1];
+                const uint4 w = fragment(k_tile, tile, half), x = vectors[turn % BATCH * N_TILES + n_tile];
+                const u32 x0 = half ? x.z : x.x, x1 = half ? x.w : x.y;
                 Type::mma(sums[tile][n_tile][SPLIT ? 0 : half % CHAINS], w, x0, x1);
                 if constexpr (SPLIT) {
                     // Two small products restore f32's accuracy. They have a sum of their own, to keep their bits.

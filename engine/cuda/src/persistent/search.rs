@@ -29,7 +29,7 @@ pub fn tilings(analysis: &Analysis<'_>, limits: &Limits, only: Option<Schedule>)
     let has_tensor_cores = limits.architecture >= Architecture::SM_80;
     let mut found: Vec<_> = teams(analysis, limits)
         .filter(|&(schedule, _)| has_tensor_cores && only.is_none_or(|only| only == schedule))
-        .flat_map(|(schedule, team)| choices(schedule, team, analysis.scan.batch, limits))
+        .flat_map(|(schedule, team)| choices(schedule, team, analysis, limits))
         .filter_map(|choice| Tiling::new(analysis, choice, limits))
         .filter(|tiling| tiling.slots <= MOST_ELEMENTS)
         .map(|tiling| {
@@ -57,8 +57,9 @@ fn teams(analysis: &Analysis<'_>, limits: &Limits) -> impl Iterator<Item = (Sche
     })
 }
 
-fn choices(schedule: Schedule, team: usize, batch: usize, limits: &Limits) -> Vec<Choice> {
-    let base = Choice { schedule, team, rows: 1, warps: 0, bulk: false };
+fn choices(schedule: Schedule, team: usize, analysis: &Analysis<'_>, limits: &Limits) -> Vec<Choice> {
+    let (batch, has_products) = (analysis.scan.batch, !analysis.matrices.is_empty());
+    let base = Choice { schedule, team, rows: 1, warps: 0, bulk: false, direct: false };
     let resident = cost::resident_teams(&base, limits).max(1);
     // The fewest rows that get through the batch in some number of waves, and round numbers up to the batch.
     let is_fewest = |rows: usize| rows == batch.div_ceil(resident * batch.div_ceil(resident * rows));
@@ -67,8 +68,10 @@ fn choices(schedule: Schedule, team: usize, batch: usize, limits: &Limits) -> Ve
     for rows in (1..=MOST_ROWS).filter(|&rows| is_fewest(rows) || is_round(rows)) {
         for warps in [4, 8, 12, 16] {
             choices.push(Choice { rows, warps, ..base });
-            if schedule == Schedule::Cluster {
-                choices.push(Choice { rows, warps, bulk: true, ..base });
+            match schedule {
+                Schedule::Cluster => choices.push(Choice { rows, warps, bulk: true, ..base }),
+                Schedule::Grid if has_products => choices.push(Choice { rows, warps, direct: true, ..base }),
+                _ => {}
             }
         }
     }

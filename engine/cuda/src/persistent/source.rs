@@ -36,7 +36,7 @@ pub fn generate(analysis: &Analysis<'_>, tiling: &Tiling) -> String {
 }
 
 fn constants(analysis: &Analysis<'_>, tiling: &Tiling) -> Vec<String> {
-    let choice @ Choice { schedule, team, rows, bulk, .. } = tiling.choice;
+    let choice @ Choice { schedule, team, rows, bulk, direct, .. } = tiling.choice;
     let constants = [
         ("TEAM", team),
         ("ROWS", rows),
@@ -47,10 +47,13 @@ fn constants(analysis: &Analysis<'_>, tiling: &Tiling) -> Vec<String> {
         ("READERS", tiling.readers()),
         ("STAGES", analysis.exchanges),
         ("BULK", bulk.into()),
+        ("DIRECT", direct.into()),
         ("IN_FLIGHT", IN_FLIGHT),
         ("INBOXES", choice.inboxes()),
         ("INBOX_BYTES", tiling.inbox_bytes),
+        ("MAIL_BYTES", tiling.round_bytes),
         ("EXCHANGE_AT", tiling.exchange_at),
+        ("SINKS_AT", tiling.sinks_at),
         ("VIEWS", views(analysis.scan).len()),
     ];
     let constants = constants.map(|(name, value)| format!("constexpr int {name} = {value};"));
@@ -58,9 +61,11 @@ fn constants(analysis: &Analysis<'_>, tiling: &Tiling) -> Vec<String> {
 }
 
 fn types(analysis: &Analysis<'_>, tiling: &Tiling) -> Vec<String> {
-    let sections = tiling.sections.iter().enumerate().map(|(index, Section { at, bytes, outbox_at, .. })| {
-        format!("using Section{index} = Section<{at}, {bytes}, {outbox_at}>;")
-    });
+    let sections = tiling.sections.iter().enumerate().map(
+        |(index, Section { at, bytes, outbox_at, mail_at, is_direct, .. })| {
+            format!("using Section{index} = Section<{at}, {bytes}, {outbox_at}, {mail_at}, {is_direct}>;")
+        },
+    );
     let matrices =
         analysis.matrices.iter().zip(&tiling.matrices).enumerate().map(|(index, (matrix, shape))| {
             let MatrixTiling { across, along, tiles, k_tiles, held, scalar, spill_at, sums_at, .. } = shape;

@@ -10,6 +10,7 @@ use super::analysis::{Analysis, Statistic};
 use super::text::{Lines, block, each_coord, value};
 use super::tiling::Tiling;
 use super::traffic::Traffic;
+use crate::Schedule;
 use crate::codegen::expression::{apply, constant, register_type};
 
 pub struct StepWriter<'a> {
@@ -22,7 +23,7 @@ impl StepWriter<'_> {
     /// The body of the kernel.
     pub fn body(&self) -> Lines {
         let last = self.analysis.exchanges;
-        let (prefetchers, advance) = self.traffic.prefetchers();
+        let (prefetchers, prefetches) = self.traffic.prefetchers();
         let mut lines = [self.declarations(), self.traffic.declarations(), prefetchers].concat();
         lines.extend(each_coord(self.traffic.first_loads()));
         if last > 0 {
@@ -40,29 +41,30 @@ impl StepWriter<'_> {
             let traffic = each_coord(self.traffic.of_stage(stage));
             turn.extend([self.receive(stage - 1), work, self.send(stage, "t"), traffic].concat());
         }
-        turn.extend(self.end_of_step());
-        lines.extend(block(
-            "for (int t = 0; t < steps; ++t)",
-            [turn, self.traffic.advance(), advance].concat(),
-        ));
+        turn.extend(self.end_of_step(prefetches));
+        lines.extend(block("for (int t = 0; t < steps; ++t)", [turn, self.traffic.advance()].concat()));
         lines.extend(each_coord(self.traffic.finals()));
         lines.push("team.leave(steps);".into());
         lines
     }
 
     /// The last stage of step `t`, and the first of the next. After the last step, that one goes to waste.
-    fn end_of_step(&self) -> Lines {
+    fn end_of_step(&self, prefetches: Lines) -> Lines {
         let last = self.analysis.exchanges;
         let states = self.analysis.scan.cell.states.iter().enumerate();
         let carry = states.map(|(index, state)| format!("state{index}[slot] = {};", value(state.next)));
         let (work, traffic) =
             ([self.stage(last, "t"), carry.collect()].concat(), self.traffic.of_stage(last));
         if last == 0 {
-            return [self.compute(&[0], work), each_coord(traffic)].concat();
+            return [self.compute(&[0], work), each_coord(traffic), prefetches].concat();
         }
         let work = self.compute(&[last, 0], [work, self.stage(0, "t + 1")].concat());
         let traffic = [traffic, self.traffic.of_stage(0)].concat();
-        [self.receive(last - 1), work, self.send(0, "t + 1"), each_coord(traffic)].concat()
+        let mut lines = [self.receive(last - 1), work, self.send(0, "t + 1"), each_coord(traffic)].concat();
+        // Loads return in order, so a grid collects its mail before it prefetches.
+        let at = if self.tiling.choice.schedule == Schedule::Grid { 1 } else { lines.len() };
+        lines.splice(at..at, prefetches);
+        lines
     }
 
     fn declarations(&self) -> Lines {
@@ -170,7 +172,7 @@ impl StepWriter<'_> {
         let inbox = |section: usize| format!("team.inbox<Section{section}>(t)");
         let mut lines = vec![format!("team.receive<{}>({exchange}, t);", self.sections(exchange))];
         for (index, _) in self.analysis.matrices.iter().enumerate().filter(|(_, m)| m.exchange == exchange) {
-            lines.push(format!("matrix{index}.multiply({}, t);", inbox(index)));
+            lines.push(format!("matrix{index}.multiply<Section{index}>(team, t);"));
         }
         let (mut totals, mut cleared) = (Lines::new(), String::new());
         for (row, &(section, word)) in self.analysis.reductions.iter().zip(&self.tiling.partials) {

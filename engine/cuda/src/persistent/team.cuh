@@ -11,9 +11,11 @@ extern __shared__ __align__(128) u8 shared[];
 // The unit that everything travels in. A vector lies in an inbox as [packet][row].
 constexpr int PACKET = 16;
 
-// A part of an inbox, which starts at AT and takes BYTES from each block in turn.
-template <int AT_, int BYTES_, int OUTBOX_AT_> struct Section {
-    static constexpr int AT = AT_, BYTES = BYTES_, OUTBOX_AT = OUTBOX_AT_, PACKETS = BYTES / PACKET;
+// A part of an inbox, which starts at AT and takes BYTES from each block in turn. One that IS_DIRECT stays in a
+// grid's mail instead, as [K tile][row][packet], so that a warp reads each of its tiles in one piece.
+template <int AT_, int BYTES_, int OUTBOX_AT_, int MAIL_AT_, bool IS_DIRECT_> struct Section {
+    static constexpr bool IS_DIRECT = IS_DIRECT_;
+    static constexpr int AT = AT_, BYTES = BYTES_, OUTBOX_AT = OUTBOX_AT_, MAIL_AT = MAIL_AT_, PACKETS = BYTES / PACKET;
 };
 
 INLINE int rank() { return blockIdx.x % TEAM; }
@@ -153,7 +155,7 @@ struct Team {
 struct Team {
     u8* mail;
 
-    INLINE Team(u8* all_mail) : mail(all_mail + team() * 2 * INBOX_BYTES) {
+    INLINE Team(u8* all_mail) : mail(all_mail + team() * 2 * MAIL_BYTES) {
         clear_inboxes();
         __syncthreads();
     }
@@ -164,19 +166,36 @@ struct Team {
     template <class... S> INLINE void send(int, int round) const {
         __syncthreads();
         (post<S>(round), ...);
+        // An idle warp would ask too early, and its second try would come later than the others' first.
+        if ((S::IS_DIRECT || ...)) __syncthreads();
     }
 
     template <class... S> INLINE void receive(int, int round) const {
         (collect<S>(round), ...);
-        __syncthreads();
+        if ((!S::IS_DIRECT || ...)) __syncthreads();
     }
 
     INLINE void leave(int) const {}
 
+    // Waits for some packets of a section, whose bytes from its start `offset` gives.
+    template <class S, int COUNT, class Offset> INLINE void await(uint4 (&data)[COUNT], int round, Offset offset) const {
+        // All are asked for again until all are fresh: a test between two loads would part them.
+        u32 stale;
+        do {
+            EACH(i, COUNT) peek(data[i], (const u8*)slot<S>(round) + offset(i));
+            stale = 0;
+            // stale |= x ^ mark, as one chain from the last load, so that no link can move before that.
+            EACH(i, COUNT) asm("lop3.b32 %0, %0, %1, %2, 0xf6;" : "+r"(stale) : "r"(data[COUNT - 1 - i].x), "r"(mark(round)));
+            // A warp leaves as one. After a wait that parts its lanes, CUDA 13.0 may not join them again, and
+            // they then spoil each other's uniform registers.
+        } while (__any_sync(~0u, stale & 1));
+        EACH(i, COUNT) data[i].x &= ~1u;
+    }
+
   private:
     static INLINE u32 mark(int round) { return ~round >> 1 & 1; }
 
-    template <class S> INLINE uint4* slot(int round) const { return (uint4*)(mail + (round & 1) * INBOX_BYTES + S::AT); }
+    template <class S> INLINE uint4* slot(int round) const { return (uint4*)(mail + (round & 1) * MAIL_BYTES + S::MAIL_AT); }
 
     // A packet must arrive whole, which PTX promises for `.b128`. Before CUDA 12.3 there is only the vector form,
     // which becomes the same instruction.
@@ -194,41 +213,28 @@ struct Team {
             const u32 i = first + threadIdx.x;
             if (i >= S::PACKETS) break;
             const uint4 data = ((const uint4*)outbox<S>(round))[i];
-            asm volatile(STORE_PACKET : : "l"(slot<S>(round) + rank() * S::PACKETS + i), "r"(data.x & ~1u | mark(round)),
+            const u32 number = rank() * S::PACKETS + i, packet = number / ROWS, row = number % ROWS;
+            const u32 place = S::IS_DIRECT ? (packet / 4 * ROWS + row) * 4 + packet % 4 : number;
+            asm volatile(STORE_PACKET : : "l"(slot<S>(round) + place), "r"(data.x & ~1u | mark(round)),
                          "r"(data.y), "r"(data.z), "r"(data.w) : "memory");
         }
     }
 
-    static INLINE void peek(uint4& data, const uint4* from) {
+    static INLINE void peek(uint4& data, const u8* from) {
         asm volatile(LOAD_PACKET : "=r"(data.x), "=r"(data.y), "=r"(data.z), "=r"(data.w) : "l"(from) : "memory");
     }
 
     template <class S> INLINE void collect(int round) const {
+        if (S::IS_DIRECT) return;
         constexpr int ALL = S::PACKETS * TEAM, OWN = (ALL + THREADS - 1) / THREADS;
         constexpr int TRIPS = (OWN + IN_FLIGHT - 1) / IN_FLIGHT, BATCH = (OWN + TRIPS - 1) / TRIPS;
 #pragma unroll 1
         for (int trip = 0; trip < TRIPS; ++trip) {
             const u32 first = trip * BATCH * THREADS + threadIdx.x;
             const auto exists = [&](int i) { return ALL == TRIPS * BATCH * THREADS || first + i * THREADS < ALL; };
-            // All of a batch is asked for again until all of it is fresh: a test between two loads would part them.
             uint4 data[BATCH];
-            u32 stale;
-            do {
-#pragma unroll
-                for (int i = 0; i < BATCH; ++i) peek(data[i], slot<S>(round) + (exists(i) ? first + i * THREADS : ALL - 1));
-                stale = 0;
-#pragma unroll
-                for (int i = BATCH - 1; i >= 0; --i)
-                    // stale |= x ^ mark, as one chain from the last load, so that no link can move before that.
-                    asm("lop3.b32 %0, %0, %1, %2, 0xf6;" : "+r"(stale) : "r"(data[i].x), "r"(mark(round)));
-                // A warp leaves as one. After a wait that parts its lanes, CUDA 13.0 may not join them again, and
-                // they then spoil each other's uniform registers.
-            } while (__any_sync(~0u, stale & 1));
-#pragma unroll
-            for (int i = 0; i < BATCH; ++i) {
-                data[i].x &= ~1u;
-                if (exists(i)) ((uint4*)inbox<S>(round))[first + i * THREADS] = data[i];
-            }
+            await<S>(data, round, [&](int i) { return u64(exists(i) ? first + i * THREADS : ALL - 1) * PACKET; });
+            EACH(i, BATCH) if (exists(i)) ((uint4*)inbox<S>(round))[first + i * THREADS] = data[i];
         }
     }
 };

@@ -15,6 +15,8 @@ const WORDS_PER_PACKET: usize = PACKET / size_of::<f32>();
 pub const WARP: usize = 32;
 /// Registers in which a thread holds its part of one tile and K tile of a matrix.
 const REGISTERS_PER_PIECE: usize = 8;
+/// A block that reads more sectors than this for each thread has steps long enough to hide its loads.
+pub const MOST_PREFETCHERS: usize = 2;
 
 /// The free choices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +29,8 @@ pub struct Choice {
     pub warps: usize,
     /// Whether a cluster sends with the copy engine, rather than with stores.
     pub bulk: bool,
+    /// Whether a grid's warps read the vectors of products straight from the mail, each its own part.
+    pub direct: bool,
 }
 
 /// A choice that fits.
@@ -44,8 +48,12 @@ pub struct Tiling {
     /// For each reduction, its section and its first word in a packet.
     pub partials: Vec<(usize, usize)>,
     pub inbox_bytes: usize,
+    /// What a grid's mail takes for one round.
+    pub round_bytes: usize,
     /// Where a cluster's barriers or a grid's outbox lie in shared memory.
     pub exchange_at: usize,
+    /// Where each thread has a word for each of its prefetchers to fill.
+    pub sinks_at: usize,
     pub shared_bytes: usize,
     pub packed_bytes: usize,
 }
@@ -73,6 +81,8 @@ pub struct Section {
     /// What each block contributes.
     pub bytes: usize,
     pub outbox_at: usize,
+    pub mail_at: usize,
+    pub is_direct: bool,
 }
 
 impl Choice {
@@ -119,7 +129,8 @@ impl MatrixTiling {
         [tiles, k_tiles]: [usize; 2],
         spare: impl Fn(usize) -> Option<usize>,
     ) -> Option<Self> {
-        let shapes = (1..=choice.warps.min(tiles)).filter_map(|across| {
+        let most_across = if choice.direct { 1 } else { choice.warps.min(tiles) };
+        let shapes = (1..=most_across).filter_map(|across| {
             let (tiles_each, k_tiles_each) =
                 (tiles.div_ceil(across), k_tiles.div_ceil(choice.warps / across));
             let shape = Self {
@@ -127,7 +138,7 @@ impl MatrixTiling {
                 along: k_tiles.div_ceil(k_tiles_each),
                 tiles: tiles_each,
                 k_tiles: k_tiles_each,
-                scalar: choice.rows <= cost::most_scalar_rows(matrix),
+                scalar: !choice.direct && choice.rows <= cost::most_scalar_rows(matrix),
                 ..Self::default()
             };
             let held = spare(shape.working_registers(choice, matrix))? / (tiles_each * REGISTERS_PER_PIECE);
@@ -140,10 +151,12 @@ impl MatrixTiling {
     /// Sums and operands that a thread holds while it multiplies.
     fn working_registers(&self, choice: &Choice, matrix: &Matrix) -> usize {
         let n_tiles = choice.rows.div_ceil(8);
+        let packets =
+            n_tiles * if choice.direct { cost::batch(self.k_tiles, cost::IN_FLIGHT / n_tiles) } else { 1 };
         match (self.scalar, matrix.is_split) {
             (true, _) => choice.rows * (2 * self.tiles + 4),
-            (_, true) => 8 * self.tiles * n_tiles + 8 * n_tiles + 8,
-            _ => (4 * self.tiles * n_tiles).max(16) + 4 * n_tiles,
+            (_, true) => 8 * self.tiles * n_tiles + 4 * (n_tiles + packets) + 8,
+            _ => (4 * self.tiles * n_tiles).max(16) + 4 * packets,
         }
     }
 }
@@ -160,7 +173,9 @@ impl Tiling {
             sections: Vec::new(),
             partials: Vec::new(),
             inbox_bytes: 0,
+            round_bytes: 0,
             exchange_at: 0,
+            sinks_at: 0,
             shared_bytes: 0,
             packed_bytes: 0,
         };
@@ -188,7 +203,7 @@ impl Tiling {
 
     /// The global memory that one team of a grid exchanges through.
     pub fn mail_bytes(&self) -> usize {
-        if self.choice.schedule == Schedule::Grid { 2 * self.inbox_bytes } else { 0 }
+        if self.choice.schedule == Schedule::Grid { 2 * self.round_bytes } else { 0 }
     }
 
     fn lay_out_inbox(&mut self, analysis: &Analysis<'_>, limits: &Limits) -> Option<()> {
@@ -200,7 +215,7 @@ impl Tiling {
                 |working| Some(self.spare_registers(analysis, limits, working)? / analysis.matrices.len());
             let shape =
                 MatrixTiling::best(&choice, matrix, [tiles, (packets * choice.team).div_ceil(4)], spare)?;
-            self.add_section(matrix.exchange, packets, 4 * shape.k_tiles * shape.along);
+            self.add_section(matrix.exchange, packets, 4 * shape.k_tiles * shape.along, choice.direct);
             self.matrices.push(shape);
         }
         let subwarps = self.units / self.subwarp();
@@ -215,7 +230,7 @@ impl Tiling {
                 Some((section, word)) if word + reduction.statistic.words() <= WORDS_PER_PACKET => {
                     (section, word)
                 }
-                _ => (self.add_section(reduction.exchange, subwarps, subwarps * choice.team), 0),
+                _ => (self.add_section(reduction.exchange, subwarps, subwarps * choice.team, false), 0),
             };
             self.partials.push(place);
         }
@@ -223,10 +238,13 @@ impl Tiling {
     }
 
     /// Sizes are in packets for each row: what each block sends, and what is read, padding included.
-    fn add_section(&mut self, exchange: usize, sent: usize, read: usize) -> usize {
+    fn add_section(&mut self, exchange: usize, sent: usize, read: usize, is_direct: bool) -> usize {
         let (row_bytes, outbox_at) = (self.choice.rows * PACKET, self.outbox_bytes());
-        self.sections.push(Section { exchange, at: self.inbox_bytes, bytes: sent * row_bytes, outbox_at });
-        self.inbox_bytes += (read * row_bytes).next_multiple_of(128);
+        let (at, bytes, mail_at) = (self.inbox_bytes, sent * row_bytes, self.round_bytes);
+        self.sections.push(Section { exchange, at, bytes, outbox_at, mail_at, is_direct });
+        let room = (read * row_bytes).next_multiple_of(128);
+        self.round_bytes += room;
+        self.inbox_bytes += if is_direct { 0 } else { room };
         self.sections.len() - 1
     }
 
@@ -267,6 +285,7 @@ impl Tiling {
             Schedule::Grid => self.outbox_bytes(),
             _ => 0,
         });
+        self.sinks_at = take(MOST_PREFETCHERS * choice.threads() * size_of::<u32>());
         for shape in &mut self.matrices {
             shape.sums_at =
                 take(shape.along * choice.rows * (shape.across * shape.tiles * 16 + 4) * size_of::<f32>());

@@ -9,13 +9,11 @@ use ritornello_ir::scan::{NodeIndex, Op};
 
 use super::analysis::Analysis;
 use super::text::{Lines, block, each_slot, value};
-use super::tiling::Tiling;
+use super::tiling::{MOST_PREFETCHERS, Tiling};
 use crate::codegen::expression::{load, storage_type, store};
 
-/// What L2 fetches at once, and `Prefetcher::SECTOR`.
+/// What a cache fetches at once, and `Prefetcher::SECTOR`.
 const SECTOR: usize = 32;
-/// A block that reads more sectors than this for each thread has steps long enough to hide its loads.
-const MOST_PREFETCHERS: usize = 2;
 
 /// A kernel's views in order: the operands, then the stores, then the finals.
 pub fn views(scan: &Scan) -> Vec<&View> {
@@ -190,9 +188,11 @@ impl<'a> Traffic<'a> {
         if !(1..=MOST_PREFETCHERS).contains(&each) {
             return Default::default();
         }
-        let for_each = |body| block(&format!("_Pragma(\"unroll\") for (int i = 0; i < {each}; ++i)"), body);
-        let setup = [vec![format!("Prefetcher prefetchers[{each}];")], for_each(considered)].concat();
-        (setup, for_each(vec!["prefetchers[i].advance(t);".into()]))
+        let setup = block(&format!("EACH(i, {each})"), considered);
+        (
+            [vec![format!("Prefetcher prefetchers[{each}];")], setup].concat(),
+            vec!["prefetch(prefetchers, t);".into()],
+        )
     }
 
     /// Every node that loads, with its operand.

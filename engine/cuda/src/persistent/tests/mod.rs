@@ -156,20 +156,28 @@ fn tf32_is_one_product_of_rounded_factors() {
     }
 }
 
-/// Small problems would never be given uneven teams, bulk copies or weights in shared memory.
+/// Small problems would never be given uneven teams, bulk copies, direct reads or weights in shared memory.
 #[test]
 fn every_kind_of_tiling_agrees_with_the_definition() {
     if testing::gpu(None).is_none() {
         return;
     }
-    let choice =
-        |schedule, [team, rows, warps]: [usize; 3], bulk| Choice { schedule, team, rows, warps, bulk };
+    let choice = |schedule, [team, rows, warps]: [usize; 3]| Choice {
+        schedule,
+        team,
+        rows,
+        warps,
+        bulk: false,
+        direct: false,
+    };
     let choices = [
-        choice(Block, [1, 2, 8], false),
-        choice(Cluster, [3, 19, 8], false),
-        choice(Cluster, [5, 2, 4], true),
-        choice(Grid, [2, 9, 16], false),
-        choice(Grid, [9, 1, 4], false),
+        choice(Block, [1, 2, 8]),
+        choice(Cluster, [3, 19, 8]),
+        Choice { bulk: true, ..choice(Cluster, [5, 2, 4]) },
+        choice(Grid, [2, 9, 16]),
+        choice(Grid, [9, 1, 4]),
+        Choice { direct: true, ..choice(Grid, [9, 19, 4]) },
+        Choice { direct: true, ..choice(Grid, [5, 3, 8]) },
     ];
     let cases: Vec<_> = cells::ALL.into_iter().flat_map(|cell| [(cell, F32), (cell, F16)]).collect();
     let check = |&(cell, dtype): &(MakeLoop, DType)| {

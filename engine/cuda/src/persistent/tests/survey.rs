@@ -22,7 +22,8 @@ fn varied(mut tilings: Vec<(Tiling, f64)>, count: usize) -> Vec<(Tiling, f64)> {
     let mut picked: Vec<(Tiling, f64)> = Vec::new();
     while picked.len() < count && !tilings.is_empty() {
         let handicap = |(tiling, cycles): &(Tiling, f64)| {
-            let traits = |c: &Choice| [c.schedule as usize, c.team, c.rows, c.warps, c.bulk.into()];
+            let traits =
+                |c: &Choice| [c.schedule as usize, c.team, c.rows, c.warps, (c.bulk || c.direct).into()];
             let shared = |other: &Choice| {
                 traits(other).iter().zip(traits(&tiling.choice)).filter(|(a, b)| *a == b).count()
             };
@@ -92,11 +93,11 @@ fn survey() {
                 Ok(kernels.map(|kernels| Persistent::new(kernels.into(), scan)))
             };
             for ((tiling, cycles), kernel) in tilings.iter().zip(in_parallel(&tilings, prepare).unwrap()) {
-                let Choice { schedule, team, rows, warps, bulk } = tiling.choice;
+                let Choice { schedule, team, rows, warps, bulk, direct } = tiling.choice;
                 let shapes: Vec<_> =
                     tiling.matrices.iter().map(|m| [m.across, m.along, m.tiles, m.k_tiles, m.held]).collect();
                 print!(
-                    "{request} #{index} {schedule} {team} {rows} {warps} {bulk} {shapes:?} predicted {cycles:.0}"
+                    "{request} #{index} {schedule} {team} {rows} {warps} {bulk} {direct} {shapes:?} predicted {cycles:.0}"
                 );
                 if let (Some(cuda), Some(mut kernel)) = (&cuda, kernel) {
                     let (registers, spilt) = (
@@ -108,7 +109,8 @@ fn survey() {
                         microseconds_per_step(cuda, scan, &mut kernel)
                     );
                 } else if let Some(folder) = std::env::var_os("RITO_SURVEY_SOURCES") {
-                    let name = format!("{request} {index} {schedule} {team} {rows} {warps} {bulk}.cu");
+                    let name =
+                        format!("{request} {index} {schedule} {team} {rows} {warps} {bulk} {direct}.cu");
                     std::fs::write(
                         Path::new(&folder).join(name.replace(' ', "_")),
                         source::generate(&analysis, tiling),
