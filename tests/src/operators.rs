@@ -133,3 +133,15 @@ fn a_constant_index_out_of_range_fails_every_run() {
         }
     }
 }
+
+#[test]
+fn elementwise_linear_has_a_gradient_for_integers() {
+    let matrix = |values: [i32; 4]| Array::new(&[2, 2], &values).unwrap();
+    let inputs =
+        blobs([("dy", matrix([1, 2, 3, 4])), ("x", matrix([5, 6, 7, 8])), ("a", Array::vector(&[2, -1]))]);
+    let gradient = OperatorDef::new("ElementwiseLinearGradient", ["dy", "x", "a"], ["dx", "da", "db"]);
+    for results in outputs_of(gradient, &inputs) {
+        assert_eq!(results["dx"], matrix([2, -2, 6, -4]));
+        assert_eq!((&results["da"], &results["db"]), (&Array::vector(&[26, 44]), &Array::vector(&[4, 6])));
+    }
+}

@@ -66,20 +66,19 @@ fn fc_gradient() -> Schema {
         .sample(|| Sample::new().floats(&[7, 5]).floats(&[17, 5]).floats(&[7, 17]))
 }
 
-/// `X * a + b`, as a matrix.
-fn scale_and_shift<'g>(op: &CheckedOp, [x, a, b]: [Value<'g>; 3]) -> Result<Value<'g>> {
-    let rows = as_rows(x, op.int("axis")?)?;
-    let width = [rows.size(1)?];
-    Ok(rows * expect::elements("a", a, &width)? + expect::elements("b", b, &width)?)
-}
-
 fn linear() -> Schema {
     with_axis(Schema::new("ElementwiseLinear", "Scales and shifts each column: `Y = X * a + b`."))
         .input("X", "Rows of `D` values.")
         .input("a", "The factors, `[D]`.")
         .input("b", "The offsets, `[D]`.")
         .output("Y", "The result, shaped like `X`.")
-        .lower(|op| Ok(vec![scale_and_shift(op, op.inputs()?)?.reshape(&op.input(0)?.shape())?]))
+        .lower(|op| {
+            let [x, a, b] = op.inputs()?;
+            let rows = as_rows(x, op.int("axis")?)?;
+            let width = [rows.size(1)?];
+            let y = rows * expect::elements("a", a, &width)? + expect::elements("b", b, &width)?;
+            Ok(vec![y.reshape(&x.shape())?])
+        })
         .gradient_operator("ElementwiseLinearGradient", &[OutputGradient(0), Input(0), Input(1)], &[0, 1, 2])
         .sample(|| Sample::new().floats(&[3, 5]).floats(&[5]).floats(&[5]))
 }
@@ -94,9 +93,14 @@ fn linear_gradient() -> Schema {
         .output("db", "The gradient of the offsets.")
         .lower(|op| {
             let [dy, x, a] = op.inputs()?;
-            let dy = expect::elements("dY", dy, &as_rows(x, op.int("axis")?)?.shape())?;
-            // No gradient depends on the offsets, so the factors stand for them.
-            Ok(vjp([x, a, a], &[dy], |all| scale_and_shift(op, all).map(|y| vec![y]))?.into())
+            let rows = as_rows(x, op.int("axis")?)?;
+            let (dy, width) = (expect::elements("dY", dy, &rows.shape())?, [rows.size(1)?]);
+            // Not by `vjp`, which gives integers no gradient.
+            Ok(vec![
+                (dy * expect::elements("a", a, &width)?).reshape(&x.shape())?,
+                (dy * rows).sum_to(&width)?.reshape(&a.shape())?,
+                dy.sum_to(&width)?.reshape(&a.shape())?,
+            ])
         })
         .derived_gradient()
         .sample(|| Sample::new().floats(&[3, 5]).floats(&[3, 5]).floats(&[5]))
