@@ -1,7 +1,7 @@
 //! Gradients of whole nets, against finite differences.
 
 use ritornello::proto::OperatorDef;
-use ritornello::{Array, DType, Fuse, Gradients, Options};
+use ritornello::{Array, DType, Fuse, Gradients, Model, Options};
 use ritornello_core::{Arg, Schema, register};
 
 use crate::support::{Blobs, Rito, assert_gradients, blobs, devices, floats, net, op, random, run};
@@ -162,4 +162,30 @@ fn the_command_writes_a_net_that_runs() {
     rito.refuses("grad net.pb --loss los --output bad.pb", &["net.pb", "did you mean \"loss\""]);
     rito.refuses("grad train.pbtxt --loss loss --output bad.pb", &["\"loss_grad\"", "in use"]);
     assert!(!rito.path("bad.pb").exists());
+}
+
+#[test]
+fn the_tape_of_a_step_loop_is_what_its_derived_gradient_reads() {
+    let step = "step 1
+        %x: f32[B,3] = input slice
+        %h: f32[B,3] = input state
+        %w: f32[3,3] = input constant
+        %product: f32[B,3] = matmul %h %w
+        %sum: f32[B,3] = add %x %product
+        %y: f32[B,3] = tanh %sum
+        outputs %y
+        next %y";
+    let shapes: [(&str, &[usize]); 4] =
+        [("x", &[5, 2, 3]), ("h", &[2, 3]), ("w", &[3, 3]), ("dy", &[5, 2, 3])];
+    let tapes = |net| {
+        let inputs = blobs(shapes.map(|(name, shape)| (name, random(shape, 1))));
+        let mut session = Model::from_net(net).inputs(inputs).build().unwrap().session().unwrap();
+        session.run().unwrap();
+        session.explain().loops.iter().map(|found| found.tape_bytes.unwrap()).collect::<Vec<_>>()
+    };
+    let forward = net([op("StepLoop", "x h w", "y last").with("step", step)]);
+    let training = Gradients::default().given("y", "dy").add_to(&forward).unwrap();
+    // Each step's result, for the slope of `tanh`, and the state that it began with, for the gradient of `w`.
+    assert_eq!(tapes(training), [2 * (5 * 2 * 3) * 4, 0]);
+    assert_eq!(tapes(forward), [0]);
 }

@@ -51,6 +51,11 @@ fn check_derivable(forward: &CheckedOp) -> Result<()> {
     Ok(())
 }
 
+/// The operator whose gradient `op` derives, if that is what it does.
+pub fn derived_from(op: &CheckedOp) -> Option<&CheckedOp> {
+    forward(op).ok().filter(|_| op.def().r#type() == NAME)
+}
+
 fn forward(op: &CheckedOp) -> Result<&CheckedOp> {
     match op.net(FORWARD).map_or(&[][..], |net| net.ops()) {
         [forward] => Ok(forward),

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use ritornello_schemas::{NetDef, OperatorDef};
 
 pub use builder::{Differentiated, Seed, differentiate};
-pub use derived::make as derive_from_lowering;
+pub use derived::{derived_from, make as derive_from_lowering};
 pub use named::Forward;
 
 use crate::net::Settings;

@@ -5,6 +5,7 @@ use std::fmt;
 
 use ritornello_core::Instance;
 use ritornello_core::execute::{KernelSummary, LoopReport};
+use ritornello_core::gradient::derived_from;
 use ritornello_core::ir::kernel::{Scan, View, Work};
 use ritornello_core::net::member_name;
 use serde::Serialize;
@@ -113,16 +114,20 @@ fn scan(summary: &KernelSummary) -> Option<&Scan> {
     }
 }
 
-/// The tape is an output of the loop. If the gradient was compiled apart, it is members of that blob; if
-/// together, it is just what one stores and the other reads.
+/// A tape that the gradient reads when compiled apart is members of one of the loop's outputs. If the two are
+/// compiled together, it is just what one stores and the other reads.
 pub(super) fn tape_bytes(label: &str, kernels: &[KernelSummary], instance: &Instance) -> Option<usize> {
     let ops = instance.plan().net().ops();
     let def = ops.iter().find(|op| &**op.label() == label)?.def();
-    let Some(tape) = blobs::kept_for_gradient(def).first() else { return Some(0) };
-    let members = instance.workspace().iter().filter(|(name, _)| name.starts_with(&member_name(tape, "")));
+    let tape = blobs::kept_for_gradient(def).first();
+    let is_member = |name: &str| tape.is_some_and(|tape| name.starts_with(&member_name(tape, "")));
+    let members = instance.workspace().iter().filter(|(name, _)| is_member(name));
     let in_blobs: usize = members.filter_map(|(_, blob)| Some(blob.tensor()?.ty().bytes())).sum();
 
-    let gradients = ops.iter().filter(|op| op.schema().is_loop && op.def().input.contains(tape));
+    let gradients = ops.iter().filter(|op| match tape {
+        Some(tape) => op.schema().is_loop && op.def().input.contains(tape),
+        None => derived_from(op).is_some_and(|forward| forward.def().output == def.output),
+    });
     let readers: Vec<_> = gradients.flat_map(|op| working_for(op.label(), kernels)).collect();
     let is_read = |segment: usize, stored: &View| {
         let together = readers.iter().filter(|reader| reader.segment == segment);
