@@ -55,17 +55,18 @@ pub trait Context {
 /// Makes the kernel for one use of an operator, or declines.
 pub type CreateFn = dyn Fn(&Arc<CheckedOp>) -> Result<Box<dyn Operator>> + Send + Sync;
 
-/// Memory that an operator needs besides its inputs and results.
-#[derive(Debug, Clone, Copy, Default)]
+/// Bytes besides an operator's inputs and results, were it to run by itself. Fusing with others can save some.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
 pub struct Needs {
-    /// Used while it runs.
-    pub workspace_bytes: usize,
-    /// Kept for its gradient.
-    pub tape_bytes: usize,
+    /// Used while it runs, such as intermediate values and packed weights.
+    pub workspace: usize,
+    /// Kept for its gradient: the tape, or cuDNN's reserve space.
+    pub tape: usize,
     /// Dropout masks.
-    pub mask_bytes: usize,
-    /// What it draws from.
-    pub random_state_bytes: usize,
+    pub mask: usize,
+    /// What it draws from. The operators of the default engine share one state.
+    pub random_state: usize,
 }
 
 /// Gives the memory that a kernel would need for inputs of these types, or declines as the kernel would.

@@ -63,8 +63,7 @@ impl Session {
 
     /// The memory that each operator will need for the blobs fed so far. Nothing runs, and no result is allocated.
     pub fn sizes(&self) -> Result<Vec<Sizes>> {
-        let estimates = self.instance.estimate_memory().map_err(|error| self.located(error))?;
-        Ok(estimates.into_iter().map(Sizes::new).collect())
+        self.instance.estimate_memory().map_err(|error| self.located(error))
     }
 
     /// The blobs and devices. Internal to Ritornello's own crates.

@@ -84,8 +84,10 @@ pub fn backward(
 pub fn needs(op: &CheckedOp, inputs: &[TensorType], device: Arc<dyn Device>) -> Result<Needs> {
     let ratio = ratio(op, inputs[0].dtype)?;
     let (described, states) = Described::unseeded(&Handle::on(device)?, ratio, &inputs[0])?;
-    let mask_bytes = if op.schema().random { described.mask_bytes } else { 0 };
-    Ok(Needs { mask_bytes, random_state_bytes: states.ty().bytes(), ..Needs::default() })
+    let mut needs = Needs::default();
+    needs.mask = if op.schema().random { described.mask_bytes } else { 0 };
+    needs.random_state = states.ty().bytes();
+    Ok(needs)
 }
 
 /// Declines where nothing is random, and where cuDNN has no kernel, which it would tell only when called.

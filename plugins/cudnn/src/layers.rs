@@ -167,12 +167,11 @@ pub fn needs(op: &CheckedOp, inputs: &[TensorType], device: Arc<dyn Device>) -> 
     let is_forward = op.schema().random;
     let training = !(is_forward && op.flag("is_test")?);
     let (layers, states) = unseeded(&Handle::on(device)?, &call, inputs[0].dtype, training)?;
-    Ok(Needs {
-        workspace_bytes: layers.workspace_bytes,
-        tape_bytes: if is_forward && training { layers.reserve_bytes } else { 0 },
-        mask_bytes: 0,
-        random_state_bytes: states.map_or(0, |states| states.ty().bytes()),
-    })
+    let mut needs = Needs::default();
+    needs.workspace = layers.workspace_bytes;
+    needs.tape = if is_forward && training { layers.reserve_bytes } else { 0 };
+    needs.random_state = states.map_or(0, |states| states.ty().bytes());
+    Ok(needs)
 }
 
 /// Descriptors that nothing is drawn from, with the memory that they point to.

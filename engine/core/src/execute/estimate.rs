@@ -1,11 +1,14 @@
 //! The memory that each operator will need, worked out from types alone.
 
+use std::fmt;
 use std::sync::Arc;
 
 use ritornello_ir::kernel::Work;
 use ritornello_ir::{DType, TensorType, Value};
+use serde::Serialize;
 
 use super::Runtime;
+use super::report::engine_name;
 use super::segment::is_known_size;
 use super::trace::{Placeholder, SIZE_LIKE, Tracer};
 use crate::device::Place;
@@ -14,14 +17,25 @@ use crate::net::{MEMBER, Method, Outline};
 use crate::{Blob, CheckedOp, ErrorKind, Needs, Result, Workspace, random};
 
 /// The engine that one operator will run on, and the memory that it will need.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct Estimate {
     /// Its place in the net.
     pub operator: String,
-    /// The engine, whose name is empty for the default one.
+    /// The engine that will run it, or `DEFAULT`.
     pub engine: String,
-    /// `None` if only a run can tell.
-    pub needs: Option<Needs>,
+    /// `None` if only a run can tell: for an interpreted loop, a plugin's own kernel, or a shape that depends on data.
+    pub bytes: Option<Needs>,
+}
+
+impl fmt::Display for Estimate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} under {}: ", self.operator, self.engine)?;
+        let Some(Needs { workspace, tape, mask, random_state }) = self.bytes else {
+            return f.write_str("only a run can tell");
+        };
+        write!(f, "workspace {workspace}, tape {tape}, mask {mask}, random state {random_state} bytes")
+    }
 }
 
 /// Walks through a net as a run would, but operator by operator, and launches nothing.
@@ -56,8 +70,8 @@ struct Estimator<'a> {
 impl Estimator<'_> {
     /// Asks the first method that would not decline. `needed` is what the lowering writes, if it took the inputs.
     fn choose<'g>(&'g self, methods: &[Method], needed: Option<&[(String, Value<'g>)]>) -> Result<Estimate> {
-        let estimate = |engine: &str, needs| {
-            Ok(Estimate { operator: self.op.label().to_string(), engine: engine.into(), needs })
+        let estimate = |engine: &str, bytes| {
+            Ok(Estimate { operator: self.op.label().to_string(), engine: engine_name(engine), bytes })
         };
         for method in methods {
             match (method, needed) {
@@ -87,18 +101,18 @@ impl Estimator<'_> {
         kernels.retain(|kernel| !matches!(kernel.work, Work::Map(_)));
         let executable = self.runtime.device(self.op.place())?.compile(&kernels)?;
         let kept: usize = executable.describe().iter().map(|report| report.workspace_bytes).sum();
-        let workspace_bytes = program.arena_bytes + executable.scratch_bytes() + kept;
+        let workspace = program.arena_bytes + executable.scratch_bytes() + kept;
 
         let draws = self.op.any(&|op| op.schema().random) && self.tracer.has_loaded(random::STATE);
-        let mut needs = Needs { workspace_bytes, ..Needs::default() };
+        let mut needs = Needs { workspace, ..Needs::default() };
         if draws {
-            needs.random_state_bytes = self.workspace.tensor(random::STATE)?.ty().bytes();
+            needs.random_state = self.workspace.tensor(random::STATE)?.ty().bytes();
         }
         for (name, value) in needed {
             if draws && value.dtype() == DType::Bool {
-                needs.mask_bytes += value.ty().bytes();
+                needs.mask += value.ty().bytes();
             } else if name.contains(MEMBER) {
-                needs.tape_bytes += value.ty().bytes();
+                needs.tape += value.ty().bytes();
             }
         }
         Ok(needs)

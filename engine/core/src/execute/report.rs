@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ritornello_ir::graph::Loop;
 use ritornello_ir::kernel::{Kernel, Work};
+use serde::Serialize;
 
 use super::Runner;
 use super::segment::Segment;
@@ -26,18 +27,24 @@ pub struct Report {
 }
 
 /// How one operator ran.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct OperatorReport {
     /// Its place in the net.
     pub operator: String,
-    /// The device.
+    /// Where it ran.
     pub device: String,
     /// The engine of its kernel, or `DEFAULT`.
     pub engine: String,
-    /// Whether it ran by its lowering.
+    /// Whether it ran as generated code, rather than by a kernel of its own.
     pub lowered: bool,
-    /// Why an engine that it asks for did not run it.
+    /// Why an engine that it asks for, and that its device has, did not run it.
     pub passed_over: Option<String>,
+}
+
+/// What reports call an engine. Only the default one has no name.
+pub(super) fn engine_name(engine: &str) -> String {
+    if engine.is_empty() { "DEFAULT" } else { engine }.to_owned()
 }
 
 /// How one loop ran.
@@ -142,8 +149,8 @@ impl Report {
     }
 
     fn add_operator(&mut self, op: &CheckedOp, engine: &str, lowered: bool) {
-        let engine = if engine.is_empty() { "DEFAULT" } else { engine }.to_owned();
-        let (operator, device) = (op.label().to_string(), op.place().to_string());
+        let (operator, device, engine) =
+            (op.label().to_string(), op.place().to_string(), engine_name(engine));
         self.operators.push(OperatorReport { operator, device, engine, lowered, passed_over: None });
     }
 }

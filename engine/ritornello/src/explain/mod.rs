@@ -1,16 +1,16 @@
 //! How a net ran, and what it will need. The words in these reports are for people, and may change between releases.
 
 mod loops;
-mod sizes;
 
 use std::fmt;
 
 pub use loops::Loop;
 use ritornello_core::Instance;
+pub use ritornello_core::Needs as Bytes;
 use ritornello_core::execute::{Compiled, KernelSummary, LoopReport};
+pub use ritornello_core::execute::{Estimate as Sizes, OperatorReport as Operator};
 use ritornello_core::ir::kernel::Work;
 use serde::Serialize;
-pub use sizes::{Bytes, Sizes};
 
 /// How each loop, operator and kernel ran. It prints as text, and serializes as `rito explain --json` does.
 #[derive(Debug, Clone, Serialize)]
@@ -24,22 +24,6 @@ pub struct Explanation {
     pub kernels: Vec<Kernel>,
     /// Memory for values that no blob holds.
     pub scratch_bytes: usize,
-}
-
-/// How one operator ran.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Operator {
-    /// Its place in the net.
-    pub operator: String,
-    /// Where it ran.
-    pub device: String,
-    /// The engine of its kernel, or `DEFAULT`.
-    pub engine: String,
-    /// Whether it ran as generated code, rather than by a kernel of its own.
-    pub lowered: bool,
-    /// Why an engine that it asks for, and that its device has, did not run it.
-    pub passed_over: Option<String>,
 }
 
 /// One generated kernel.
@@ -69,16 +53,9 @@ impl Explanation {
         let tape_bytes = |label: &str| loops::tape_bytes(label, &report.kernels, instance);
         let loops =
             report.loops.iter().map(|x| Loop::new(x, &report.kernels, || tape_bytes(&x.operator))).collect();
-        let operators = report.operators.into_iter().map(|op| Operator {
-            operator: op.operator,
-            device: op.device,
-            engine: op.engine,
-            lowered: op.lowered,
-            passed_over: op.passed_over,
-        });
         Self {
             loops,
-            operators: operators.collect(),
+            operators: report.operators,
             kernels: report.kernels.into_iter().map(Kernel::new).collect(),
             scratch_bytes: report.scratch_bytes,
         }
