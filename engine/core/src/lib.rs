@@ -26,7 +26,7 @@ mod workspace;
 pub use error::{Error, ErrorKind, Result};
 pub use instance::Instance;
 pub use lowering::Lowering;
-pub use names::{Names, suggestion};
+pub use names::suggestion;
 pub use net::{CheckedNet, CheckedOp};
 pub use operator::{Context, KernelDef, Needs, Operator};
 pub use options::{Fuse, Options};

@@ -2,21 +2,13 @@
 
 use std::collections::HashSet;
 
+pub use ritornello_schemas::names::required;
+
 use crate::proto::{NetDef, OperatorDef};
 
 /// The blobs that the net's own operators write.
 pub fn written(net: &NetDef) -> impl Iterator<Item = &str> {
     net.op.iter().flat_map(|op| &op.output).map(String::as_str)
-}
-
-/// The blobs that the net's own operators read before any of them writes them.
-pub fn required(net: &NetDef) -> Vec<&str> {
-    let (mut known, mut required) = (HashSet::new(), Vec::new());
-    for op in &net.op {
-        required.extend(op.input.iter().map(String::as_str).filter(|&name| known.insert(name)));
-        known.extend(op.output.iter().map(String::as_str));
-    }
-    required
 }
 
 /// The blobs that the net reads and then replaces, as training does its weights.

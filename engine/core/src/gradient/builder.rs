@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ritornello_schemas::OperatorDef;
+use ritornello_schemas::names::Names;
 
 use super::versions::{VersionId, Versions};
 use super::{Gradient, GradientMaker, derived, fills, gradient_name};
-use crate::{CheckedNet, CheckedOp, Names, Result, bail, ensure};
+use crate::{CheckedNet, CheckedOp, Result, bail, ensure};
 
 /// Where a gradient enters a net: at the value that a blob has when the net ends.
 #[derive(Debug, Clone)]

@@ -1,8 +1,8 @@
 //! Writing operators, with blob names that never clash.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
 
+use ritornello_schemas::names::{Names, required};
 use ritornello_schemas::{NetDef, OperatorDef};
 
 use super::Result;
@@ -14,20 +14,14 @@ pub fn op(kind: &str, inputs: impl IntoIterator<Item = impl AsRef<str>>) -> Oper
 
 /// The blobs that a net reads without having written them, other than `parameters`.
 pub fn captures(net: &NetDef, parameters: &[String]) -> Vec<String> {
-    let (mut known, mut captured) = (HashSet::<&String>::from_iter(parameters), Vec::new());
-    for op in &net.op {
-        captured.extend(op.input.iter().filter(|&name| known.insert(name)).cloned());
-        known.extend(&op.output);
-    }
-    captured
+    required(net).into_iter().map(String::from).filter(|name| !parameters.contains(name)).collect()
 }
 
 /// The nets being written. Its methods take `&self`, so that calls nest as formulas do.
 #[derive(Default)]
 pub struct Builder {
     ops: RefCell<Vec<OperatorDef>>,
-    /// Each name in use, with the last number that was put after it.
-    taken: RefCell<HashMap<String, usize>>,
+    taken: RefCell<Names>,
     /// What the names of intermediate blobs start with.
     stem: RefCell<String>,
 }
@@ -35,13 +29,7 @@ pub struct Builder {
 impl Builder {
     /// A name that no blob has yet: the wanted one, or that with a number.
     pub fn reserve(&self, wanted: &str) -> String {
-        let (taken, mut name) = (&mut *self.taken.borrow_mut(), wanted.to_owned());
-        while taken.contains_key(&name) {
-            name =
-                format!("{wanted}_{}", taken.entry(wanted.into()).and_modify(|last| *last += 1).or_default());
-        }
-        taken.insert(name.clone(), 1);
-        name
+        self.taken.borrow_mut().fresh(wanted.into())
     }
 
     /// A name for an intermediate blob.

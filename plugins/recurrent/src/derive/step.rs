@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ritornello_core::gradient::{Differentiated, Seed, differentiate, gradient_name};
+use ritornello_core::proto::names::Names;
 use ritornello_core::proto::{NetDef, OperatorDef};
-use ritornello_core::{CheckedOp, Names, Result, bail};
+use ritornello_core::{CheckedOp, Result, bail};
 
 use super::roles::{self, Role};
 use crate::layout::{LoopLayout, OutputGradient};
