@@ -89,6 +89,25 @@ impl DType {
             Self::U32 => "u32",
         }
     }
+
+    /// The name that Caffe2's operators and PyTorch know it by.
+    #[doc(hidden)]
+    pub const fn long_name(self) -> &'static str {
+        match self {
+            Self::F32 => "float",
+            Self::F64 => "double",
+            Self::F16 => "float16",
+            Self::BF16 => "bfloat16",
+            Self::I32 => "int32",
+            Self::I64 => "int64",
+            Self::U8 => "uint8",
+            Self::Bool => "bool",
+            Self::I8 => "int8",
+            Self::I16 => "int16",
+            Self::U16 => "uint16",
+            Self::U32 => "uint32",
+        }
+    }
 }
 
 impl fmt::Display for DType {

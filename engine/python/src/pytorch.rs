@@ -95,27 +95,14 @@ pub fn dense_layout<'py>(
     shape: &[usize],
     is_batch_major: bool,
 ) -> PyResult<Bound<'py, PyTuple>> {
-    let name = match dtype {
-        DType::F64 => "float64",
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-        DType::I32 => "int32",
-        DType::I64 => "int64",
-        DType::I8 => "int8",
-        DType::I16 => "int16",
-        DType::U8 => "uint8",
-        DType::U16 => "uint16",
-        DType::U32 => "uint32",
-        DType::Bool => "bool",
-        _ => "float32",
-    };
     static TORCH: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
     let torch = TORCH.get_or_try_init(py, || py.import("torch").map(Bound::unbind))?;
     let mut strides: Vec<usize> = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
     if is_batch_major {
         (strides[0], strides[1]) = (strides[1], shape[0] * strides[1]);
     }
-    (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, torch.bind(py).getattr(name)?).into_pyobject(py)
+    let dtype = torch.bind(py).getattr(dtype.long_name())?;
+    (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, dtype).into_pyobject(py)
 }
 
 /// As [`empty`].

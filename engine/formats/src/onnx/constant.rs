@@ -10,7 +10,7 @@ use ritornello_schemas::OperatorDef;
 use super::builder::op;
 use super::graph::Scope;
 use super::node::Node;
-use super::tensor::{self, type_name};
+use super::tensor;
 use super::{Result, ensure, proto};
 
 /// A `Constant` of more elements is a weight. Smaller ones stay where they are, and fold into what reads them.
@@ -65,7 +65,7 @@ impl<'a> Constants<'a> {
 pub fn fill(array: &Array) -> OperatorDef {
     let start = |kind| {
         let shape: Vec<i64> = array.shape().iter().map(|&size| size as i64).collect();
-        op(kind, [""; 0]).with("shape", shape).with("dtype", type_name(array.dtype()))
+        op(kind, [""; 0]).with("shape", shape).with("dtype", array.dtype().long_name())
     };
     match (array.dtype(), array.scalars().next().filter(|_| array.ty().count() == 1)) {
         (DType::F64, _) => start("GivenTensorDoubleFill").with("bytes", array.bytes()),
@@ -108,6 +108,6 @@ pub fn constant_of_shape(scope: &Scope<'_>, node: &Node<'_>) -> Result<()> {
     node.at_most(1, 1)?;
     let value = scope.importer.constants.attribute(node, "value")?.unwrap_or(Array::vector(&[0.0_f32]));
     let def = op("ConstantFill", [node.input(0)?, &scope.result(fill(&value))]);
-    scope.write(def.with("input_as_shape", 1).with("dtype", type_name(value.dtype())), &node.outputs);
+    scope.write(def.with("input_as_shape", 1).with("dtype", value.dtype().long_name()), &node.outputs);
     Ok(())
 }

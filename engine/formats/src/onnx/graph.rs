@@ -13,7 +13,6 @@ use super::constant::Constants;
 use super::function::{self, Functions};
 use super::node::Node;
 use super::sequence::Sequences;
-use super::tensor::type_name;
 use super::{Result, ensure, order, ports, proto, rules};
 use crate::NetFile;
 
@@ -117,7 +116,7 @@ impl<'a> Scope<'a> {
     fn define_input(&self, name: &str, narrow: Option<DType>) -> Result<()> {
         let Some(dtype) = narrow else { return self.define(name).map(drop) };
         let narrowed =
-            self.named_after(name, || self.result(op("OnnxNarrow", [name]).with("to", type_name(dtype))));
+            self.named_after(name, || self.result(op("OnnxNarrow", [name]).with("to", dtype.long_name())));
         self.bind(name, Some(&narrowed))
     }
 

@@ -6,7 +6,7 @@ use super::builder::op;
 use super::constant::fill;
 use super::graph::Scope;
 use super::node::{Node, with_gaps};
-use super::tensor::{element_type, type_name};
+use super::tensor::element_type;
 use super::{Result, ensure, rules};
 
 pub fn batch_normalization(scope: &Scope<'_>, node: &Node<'_>) -> Result<()> {
@@ -19,7 +19,7 @@ pub fn batch_normalization(scope: &Scope<'_>, node: &Node<'_>) -> Result<()> {
 pub fn cast(scope: &Scope<'_>, node: &Node<'_>) -> Result<()> {
     let to = element_type(node.int("to")?.ok_or("attribute \"to\" is missing")?)?;
     node.dismiss(rules::EIGHT_BIT_FLOATS);
-    scope.write(op("Cast", node.inputs_from(0)?).with("to", type_name(to)), &node.outputs);
+    scope.write(op("Cast", node.inputs_from(0)?).with("to", to.long_name()), &node.outputs);
     Ok(())
 }
 
@@ -61,7 +61,7 @@ pub fn dropout(scope: &Scope<'_>, node: &Node<'_>) -> Result<()> {
 /// The statistics are computed in `f32` or wider, and come out in the stash type.
 pub fn layer_normalization(scope: &Scope<'_>, node: &Node<'_>) -> Result<()> {
     node.at_most(3, 3)?;
-    let stash_type = type_name(element_type(node.int("stash_type")?.unwrap_or(1))?);
+    let stash_type = element_type(node.int("stash_type")?.unwrap_or(1))?.long_name();
     let mut def = op("OnnxLayerNormalization", node.inputs_from(0)?);
     def.arg.extend(node.argument("axis", "axis")?.into_iter().chain(node.argument("epsilon", "epsilon")?));
     let statistics = Vec::from_iter(node.outputs[1..].iter().map(|_| scope.fresh("statistic")));

@@ -28,24 +28,6 @@ pub fn element_type(number: i64) -> Result<DType> {
     Err(format!("the element type {name} is not supported").into())
 }
 
-/// What `Cast` and the fills call an element type.
-pub fn type_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::F32 => "float",
-        DType::F64 => "double",
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-        DType::I32 => "int32",
-        DType::I64 => "int64",
-        DType::I8 => "int8",
-        DType::I16 => "int16",
-        DType::U8 => "uint8",
-        DType::U16 => "uint16",
-        DType::U32 => "uint32",
-        other => other.name(),
-    }
-}
-
 /// The elements of a tensor, wherever it keeps them.
 pub fn decode(tensor: &proto::Tensor, model_path: Option<&Path>) -> Result<Array> {
     let dtype = element_type(tensor.data_type().into())?;
