@@ -1,9 +1,9 @@
 //! Runs a lowering on a graph of the library's own, and builds the nodes that matter again in the engine's.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use ritornello_core::ir::graph::{NodeId, Op, rewrite};
+use ritornello_core::ir::graph::{NodeId, Op, ancestors, rewrite};
 use ritornello_core::ir::{Array, Graph, Scalar, Value};
 use ritornello_core::lowering::{Blobs, Source};
 use ritornello_core::{CheckedOp, Error, Result, ensure};
@@ -22,7 +22,7 @@ pub fn lower(engine: Engine<'_>, op: &CheckedOp) -> Result<()> {
         );
     }
     for requirement in replay.graph.requirements() {
-        replay.require(replay.graph.value(requirement))?;
+        replay.require(requirement)?;
     }
     for output in op.def().output.iter().map_while(|name| blobs.local(name)) {
         let twin = replay.twin(output)?;
@@ -48,7 +48,7 @@ impl Replay<'_> {
         let ty = unsafe {
             convert::tensor_type(&engine.filled(sys::Tensor::NONE, |ty| member!(engine, type_of(twin, ty)))?)?
         };
-        let id = self.graph.add(Op::Input { index: twin as usize, constant: false }, &[], ty).id();
+        let id = self.graph.input(twin as usize, ty).id();
         self.twins.borrow_mut().insert(id, twin);
         Ok(id)
     }
@@ -58,13 +58,9 @@ impl Replay<'_> {
         // The interface has only the simple primitives.
         let value = rewrite(&[value], Value::expansion)?[0];
         let twins = &mut *self.twins.borrow_mut();
-        let (mut missing, mut pending) = (BTreeSet::new(), vec![value.id()]);
-        while let Some(id) = pending.pop() {
-            if !twins.contains_key(&id) && missing.insert(id) {
-                pending.extend(&self.graph.value(id).node().inputs);
-            }
-        }
-        for value in missing.into_iter().map(|id| self.graph.value(id)) {
+        let mut missing = ancestors(&[value], |value| twins.contains_key(&value.id()));
+        missing.retain(|value| !twins.contains_key(&value.id()));
+        for value in missing {
             let operands: Vec<sys::Value> = value.node().inputs.iter().map(|id| twins[id]).collect();
             twins.insert(value.id(), self.rebuild(value, &operands)?);
         }

@@ -12,7 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use ritornello_ir::graph::{NodeId, Op};
+use ritornello_ir::graph::{NodeId, Op, ancestors};
 use ritornello_ir::{Function, Graph, Result, TypeError, Value};
 
 use crate::steps;
@@ -43,7 +43,7 @@ pub struct Recording<'g> {
 impl<'g> Recording<'g> {
     /// Starts with no arguments.
     pub fn new(graph: &'g Graph) -> Self {
-        Self { graph, arguments: Vec::new(), outer_requirements: graph.requirements().len() }
+        Self { graph, arguments: Vec::new(), outer_requirements: graph.requirement_count() }
     }
 
     /// An equal of `value` that varies independently of every other.
@@ -61,11 +61,10 @@ impl<'g> Recording<'g> {
     /// The gradient of each argument, given results and their gradients. Where none arrives it is zero.
     pub fn gradients(self, results: &[(Value<'g>, Value<'g>)]) -> Result<Vec<Value<'g>>> {
         let requirements = self.graph.withdraw_requirements(self.outer_requirements);
-        let roots = results.iter().map(|(result, _)| result.id()).chain(requirements.iter().copied());
-        let real = self.real_values(roots.collect())?;
-        for id in requirements {
-            self.graph.add_requirement(real.get(&id).copied().unwrap_or(self.graph.value(id)));
-        }
+        let roots = results.iter().map(|&(result, _)| result).chain(requirements.iter().copied());
+        let real = self.real_values(&roots.collect::<Vec<_>>())?;
+        let real_of = |value: Value<'g>| real.get(&value.id()).copied().unwrap_or(value);
+        requirements.into_iter().for_each(|requirement| self.graph.add_requirement(real_of(requirement)));
 
         let mut cotangents: BTreeMap<NodeId, Cotangent<'g>> = BTreeMap::new();
         let is_active = |value: Value<'g>| value.dtype().is_float() && real.contains_key(&value.id());
@@ -80,7 +79,6 @@ impl<'g> Recording<'g> {
             cotangents.entry(result.id()).or_default().add(gradient);
         }
         let mut gradients: Vec<_> = self.arguments.iter().map(|(_, value)| value.full_like(0)).collect();
-        let real_of = |value: Value<'g>| real.get(&value.id()).copied().unwrap_or(value);
         // By loop, those of its results that have a gradient so far.
         let mut loops: HashMap<NodeId, Vec<(Op, Value<'g>)>> = HashMap::default();
         while let Some((id, cotangent)) = cotangents.pop_last() {
@@ -121,20 +119,13 @@ impl<'g> Recording<'g> {
     }
 
     /// For each node between the stand-ins and `roots`, the same computation on the real arguments.
-    fn real_values(&self, mut pending: Vec<NodeId>) -> Result<HashMap<NodeId, Value<'g>>> {
+    fn real_values(&self, roots: &[Value<'g>]) -> Result<HashMap<NodeId, Value<'g>>> {
         let standing = self.arguments.iter().filter(|(stand_in, value)| stand_in.id() != value.id());
         let mut real: HashMap<_, _> = standing.map(|&(stand_in, value)| (stand_in.id(), value)).collect();
         let first = real.keys().copied().min().unwrap_or(NodeId::MAX);
-        let mut seen: HashSet<NodeId> = self.arguments.iter().flat_map(|(a, b)| [a.id(), b.id()]).collect();
-        let mut between = Vec::new();
-        while let Some(id) = pending.pop() {
-            if id > first && seen.insert(id) {
-                between.push(id);
-                pending.extend(&self.graph.value(id).node().inputs);
-            }
-        }
-        between.sort_unstable();
-        for value in between.into_iter().map(|id| self.graph.value(id)) {
+        let given: HashSet<NodeId> = self.arguments.iter().flat_map(|(a, b)| [a.id(), b.id()]).collect();
+        let is_leaf = |value: Value<'g>| value.id() <= first || given.contains(&value.id());
+        for value in ancestors(roots, is_leaf).into_iter().filter(|&value| !is_leaf(value)) {
             if value.node().inputs.iter().any(|input| real.contains_key(input)) {
                 let inputs =
                     value.inputs().into_iter().map(|input| real.get(&input.id()).copied().unwrap_or(input));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use ritornello_ir::graph::{NodeId, Op};
-use ritornello_ir::{Graph, TensorType, Value};
+use ritornello_ir::{Graph, Value};
 
 use super::{Refusal, Result};
 
@@ -50,11 +50,6 @@ impl<'g> Body<'g> {
     pub fn new(graph: &'g Graph, steps: usize, batch: usize, reverse: bool) -> Self {
         let (sequences, states, dependences) = Default::default();
         Self { graph, steps, batch, reverse, sequences, states, first: graph.size(), dependences }
-    }
-
-    /// A new placeholder. An empty one is a constant, like every empty value.
-    pub fn variable(&self, ty: TensorType) -> Value<'g> {
-        self.graph.add(Op::Variable(self.graph.size()), &[], ty)
     }
 
     /// The values built so far, each after its inputs.

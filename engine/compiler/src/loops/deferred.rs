@@ -28,7 +28,7 @@ impl<'g> Deferred<'g> {
         let sequences = slices.iter().map(|slice| body.sequences[&slice.id()]).collect();
         let inputs = [sequences, initial, constants.clone()].concat();
         let states = body.states.keys().map(|&id| body.graph.value(id)).collect();
-        let arguments = Arguments { slices, states, constants, time: body.variable(Step::time_type()) };
+        let arguments = Arguments { slices, states, constants, time: body.graph.variable(Step::time_type()) };
         let step = Arc::new(Step::new(&arguments, &outputs, &next, &[])?);
         let outputs = outputs.iter().map(|value| value.id()).zip(step.outputs()).collect();
         let looped = Loop::new(step, body.steps, body.batch, body.reverse).run(body.graph, &inputs)?;

@@ -41,7 +41,7 @@ fn lower_with<'g>(
     outputs: &[Value<'g>],
     mut chunker: Option<&mut Chunker<'g>>,
 ) -> ritornello_ir::Result<[Vec<Value<'g>>; 2]> {
-    let requirements: Vec<_> = graph.requirements().into_iter().map(|id| graph.value(id)).collect();
+    let requirements = graph.requirements();
     let roots = [outputs, &requirements].concat();
     let mut readers: HashMap<NodeId, Vec<Value<'g>>> = HashMap::default();
     for value in ancestors(&roots, |_| false) {

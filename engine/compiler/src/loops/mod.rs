@@ -87,7 +87,7 @@ pub struct LoopBuilder<'g> {
 impl<'g> LoopBuilder<'g> {
     /// Starts a loop over `batch` independent rows. With `reverse`, it begins at the last step.
     pub fn new(graph: &'g Graph, steps: usize, batch: usize, reverse: bool) -> Self {
-        Self { body: Body::new(graph, steps, batch, reverse), outer_requirements: graph.requirements().len() }
+        Self { body: Body::new(graph, steps, batch, reverse), outer_requirements: graph.requirement_count() }
     }
 
     /// Stands for `sequence[t]` at step `t`.
@@ -99,7 +99,7 @@ impl<'g> LoopBuilder<'g> {
         if let Some(value) = sequence.as_constant().filter(|_| self.body.steps > 0) {
             return self.body.graph.full(ty.dtype, &ty.shape, value);
         }
-        let slice = self.body.variable(ty);
+        let slice = self.body.graph.variable(ty);
         if slice.count() > 0 {
             self.body.sequences.insert(slice.id(), sequence);
         }
@@ -113,7 +113,7 @@ impl<'g> LoopBuilder<'g> {
 
     /// Stands for a state at the start of a step. It stays as it is unless [`Self::carry`] says otherwise.
     pub fn state(&mut self, initial: Value<'g>) -> Value<'g> {
-        let state = self.body.variable(initial.ty());
+        let state = self.body.graph.variable(initial.ty());
         if state.count() > 0 {
             self.body.states.insert(state.id(), Carried { initial, next: state });
         }
@@ -146,7 +146,7 @@ impl<'g> LoopBuilder<'g> {
                 Err(_) => Recurrence::Deferred(Deferred::new(&fused.body)?),
             });
         }
-        for requirement in requirements.into_iter().map(|id| graph.value(id)) {
+        for requirement in requirements {
             graph.add_requirement(fused.requirement(requirement)?);
         }
         Ok(fused)

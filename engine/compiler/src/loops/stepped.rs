@@ -48,7 +48,7 @@ impl<'g> Stepped<'g> {
             Reading::Total => (value.dtype().computed_as(), None),
         };
         let shape: Vec<usize> = leading.into_iter().chain(value.shape()).collect();
-        let stand_in = body.variable(TensorType::checked(dtype, &shape)?);
+        let stand_in = body.graph.variable(TensorType::checked(dtype, &shape)?);
         readings.push((reading, value, stand_in));
         Ok(stand_in)
     }
@@ -101,7 +101,7 @@ impl<'g> Stepped<'g> {
                     outputs.len() - 1
                 }
                 Reading::Total => {
-                    let sum = body.variable(stand_in.ty());
+                    let sum = body.graph.variable(stand_in.ty());
                     states.push(sum);
                     initial.push(stand_in.full_like(0));
                     next.push(sum + value.cast(sum.dtype()));
@@ -124,7 +124,7 @@ impl<'g> Stepped<'g> {
         let (constants, slices): (Vec<_>, Vec<_>) = read.partition(|&value| body.is_invariant(value));
         let sequences = slices.iter().map(|&slice| fused.stack(slice)).collect::<Result<Vec<_>>>()?;
         let inputs = [sequences, initial, constants.clone()].concat();
-        let arguments = Arguments { slices, states, constants, time: body.variable(Step::time_type()) };
+        let arguments = Arguments { slices, states, constants, time: body.graph.variable(Step::time_type()) };
         let step = Arc::new(Step::new(&arguments, &outputs, &next, &[])?);
         let first_output = step.outputs().start;
         let looped = Loop { step, ..original.clone() }.run(graph, &inputs)?;

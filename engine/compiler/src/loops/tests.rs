@@ -309,7 +309,7 @@ fn a_requirement_holds_for_every_step() {
     let body: Body = |s| s.t.graph().require(s.t.lt(2), s.t, "late").map(|()| vec![s.h, s.c]);
     fused(&graph, body, 3, 2, false).unwrap();
     let [requirement] = graph.requirements()[..] else { panic!("expected one requirement") };
-    assert_eq!(host(graph.value(requirement).input(0)), [1.0, 1.0, 0.0]);
+    assert_eq!(host(requirement.input(0)), [1.0, 1.0, 0.0]);
 }
 
 #[test]

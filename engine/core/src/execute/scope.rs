@@ -1,6 +1,5 @@
 //! What an operator needs to run nets of its own, on any device.
 
-use ritornello_ir::graph::Op;
 use ritornello_ir::{Graph, TensorType, Value};
 
 use super::compiled::Compiled;
@@ -73,9 +72,7 @@ impl Routine {
             Some(prepared) => prepared,
             None => {
                 let graph = Graph::default();
-                let input = |index: usize| {
-                    graph.add(Op::Input { index, constant: false }, &[], inputs[index].ty().clone())
-                };
+                let input = |index: usize| graph.input(index, inputs[index].ty().clone());
                 let output = formula(&graph, std::array::from_fn(input));
                 graph.take_error()?;
                 let output = output?;

@@ -79,6 +79,11 @@ impl Graph {
         self.add(Op::Input { index, constant: false }, &[], ty)
     }
 
+    /// A new placeholder for what differs from step to step. An empty one is a constant, like every empty value.
+    pub fn variable(&self, ty: TensorType) -> Value<'_> {
+        self.add(Op::Variable(self.size()), &[], ty)
+    }
+
     /// A tensor with `value` in every element.
     pub fn full(&self, dtype: DType, shape: &[usize], value: impl Into<Scalar>) -> Result<Value<'_>> {
         Ok(self.constant(TensorType::checked(dtype, shape)?, value.into()))
@@ -124,8 +129,8 @@ impl Graph {
     }
 
     /// The `Require` nodes that every run evaluates.
-    pub fn requirements(&self) -> Vec<NodeId> {
-        self.0.borrow().requirements.clone()
+    pub fn requirements(&self) -> Vec<Value<'_>> {
+        self.0.borrow().requirements.iter().map(|&id| self.value(id)).collect()
     }
 
     /// The number of requirements so far.
@@ -134,8 +139,8 @@ impl Graph {
     }
 
     /// Withdraws all requirements but the first `kept`, and returns them.
-    pub fn withdraw_requirements(&self, kept: usize) -> Vec<NodeId> {
-        self.0.borrow_mut().requirements.split_off(kept)
+    pub fn withdraw_requirements(&self, kept: usize) -> Vec<Value<'_>> {
+        self.0.borrow_mut().requirements.drain(kept..).map(|id| self.value(id)).collect()
     }
 
     /// Names the operator that further nodes belong to, and returns the name before.

@@ -159,10 +159,9 @@ impl<'g, 't> Parser<'g, 't> {
         let time =
             times.first().copied().unwrap_or_else(|| graph.input(self.values.len(), Step::time_type()));
         let arguments = Arguments { slices, states, constants, time };
-        let requirements = graph.requirements().into_iter().map(|id| graph.value(id));
+        let mut requirements = graph.requirements();
         // A requirement on nothing has become a constant.
-        let requirements: Vec<_> =
-            requirements.filter(|value| matches!(value.node().op, Op::Require(_))).collect();
+        requirements.retain(|value| matches!(value.node().op, Op::Require(_)));
         let step = Step::new(&arguments, &outputs, &next, &requirements)?;
         match gradients {
             Some(gradients) => step.with_vjp(&arguments, &cotangents, &gradients),

@@ -10,7 +10,7 @@ use ritornello_core::ir::graph::{Step, ancestors};
 use ritornello_core::lowering::Blobs;
 use ritornello_core::{CheckedOp, Error, Lowering, Result};
 
-use super::trace::{Parts, State, variable, varying};
+use super::trace::{Parts, State, varying};
 use super::{Body, only_element};
 use crate::index::scatter_by_tuples;
 
@@ -30,8 +30,8 @@ pub fn lower<'g>(
     limit: usize,
 ) -> Result<Vec<Value<'g>>> {
     let (graph, initial) = (op.graph(), &inputs[2..body.inputs.len()]);
-    let (outer_requirements, time) = (graph.requirement_count(), variable(graph, Step::time_type()));
-    let variables = Vec::from_iter(initial.iter().map(|state| variable(graph, state.ty())));
+    let (outer_requirements, time) = (graph.requirement_count(), graph.variable(Step::time_type()));
+    let variables = Vec::from_iter(initial.iter().map(|state| graph.variable(state.ty())));
     let blobs = op.blobs().nested_step(time)?;
     let results = body.lower_in(&blobs, &[&[time, inputs[1].full_like(true)], &variables[..]].concat())?;
     let state = |index: usize| State {
@@ -45,7 +45,7 @@ pub fn lower<'g>(
     }
 
     let mut parts = Parts { outputs: results[1 + states.len()..].to_vec(), ..Parts::default() };
-    for requirement in graph.withdraw_requirements(outer_requirements).into_iter().map(|id| graph.value(id)) {
+    for requirement in graph.withdraw_requirements(outer_requirements) {
         if requirement.is_in_loop() {
             parts.requirements.push(requirement)
         } else {

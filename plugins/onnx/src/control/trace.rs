@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use ritornello_core::ir::Value;
 use ritornello_core::ir::graph::{Arguments, Loop, NodeId, Op, Step, ancestors};
-use ritornello_core::ir::{Graph, TensorType, Value};
 use ritornello_core::{Error, Result};
 
 /// A value that passes from one iteration to the next.
@@ -23,11 +23,6 @@ pub struct Parts<'g> {
     pub states: Vec<State<'g>>,
     pub outputs: Vec<Value<'g>>,
     pub requirements: Vec<Value<'g>>,
-}
-
-/// A placeholder for a value that differs from one iteration to the next.
-pub fn variable(graph: &Graph, ty: TensorType) -> Value<'_> {
-    graph.add(Op::Variable(graph.size()), &[], ty)
 }
 
 /// The roots and what they are computed from, as far as that depends on a variable. None comes before `time`.

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use ritornello_core::compiler::loops::Fused;
-use ritornello_core::ir::graph::{NodeId, Op};
+use ritornello_core::ir::graph::{NodeId, ancestors};
 use ritornello_core::ir::{DType, Value};
 use ritornello_core::lowering::Blobs;
 use ritornello_core::net::member_name;
@@ -70,7 +70,7 @@ impl<'g> FusedTape<'g> {
     /// Lowers the backward loop on trial, and names the stacks whose values it does not use.
     fn unread(&self, op: &Lowering<'g>, layout: &Backward, outputs: &[Value<'g>]) -> Result<Vec<String>> {
         let graph = op.graph();
-        let unknown = |like: Value<'g>| graph.add(Op::Variable(graph.size()), &[], like.ty());
+        let unknown = |like: Value<'g>| graph.variable(like.ty());
         let mut trial = Self { buffers: self.buffers.clone(), blobs: self.blobs.clone() };
         let mut stacks = Vec::new();
         for (name, saved) in &mut trial.blobs {
@@ -84,14 +84,8 @@ impl<'g> FusedTape<'g> {
         let requirements = graph.requirement_count();
         let Gradients { inputs, states } = backward::gradients(op, layout, &trial, &arriving)?;
 
-        let mut pending = graph.withdraw_requirements(requirements);
-        pending.extend(inputs.iter().chain(&states).map(|value| value.id()));
-        let mut used: HashSet<NodeId> = HashSet::new();
-        while let Some(id) = pending.pop() {
-            if used.insert(id) {
-                pending.extend(&graph.value(id).node().inputs);
-            }
-        }
+        let roots = [graph.withdraw_requirements(requirements), inputs, states].concat();
+        let used: HashSet<NodeId> = ancestors(&roots, |_| false).into_iter().map(Value::id).collect();
         Ok(stacks.into_iter().filter(|(_, id)| !used.contains(id)).map(|(name, _)| name).collect())
     }
 

@@ -91,7 +91,7 @@ fn one_step<'g>(
     let mut constants = ancestors(outputs, is_argument);
     constants.retain(|&value| is_argument(value));
     let inputs = constants.iter().map(|&value| renewed(new, value)).collect::<Result<Vec<_>>>()?;
-    let time = graph.add(Op::Variable(graph.size()), &[], Step::time_type());
+    let time = graph.variable(Step::time_type());
     let arguments = Arguments { slices: Vec::new(), states: Vec::new(), constants, time };
     let step = Arc::new(Step::new(&arguments, outputs, &[], &[])?);
     Loop { reason: "it is part of a step".into(), ..Loop::new(step, 1, 1, false) }.run(graph, &inputs)

@@ -151,7 +151,7 @@ fn a_failed_requirement_names_its_culprit_in_every_run() -> Result<()> {
     let program = schedule(&graph, &[])?;
     let message = "Gather: index 7 is out of range for an axis of size 2";
     assert_eq!(Machine::new(&program, &[]).run(&[], &[]).unwrap_err(), message);
-    assert_eq!(evaluate(graph.value(graph.requirements()[0]), &|_| None).unwrap_err().0, message);
+    assert_eq!(evaluate(graph.requirements()[0], &|_| None).unwrap_err().0, message);
     Ok(())
 }
 
