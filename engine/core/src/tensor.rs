@@ -100,11 +100,6 @@ impl Tensor {
         self.storage.memory.address() + self.offset
     }
 
-    /// The memory that the elements lie in.
-    pub fn memory(&self) -> &Memory {
-        &self.storage.memory
-    }
-
     /// The bytes of a tensor on the host.
     pub fn bytes(&self) -> Result<&[u8]> {
         ensure!(self.place() == Place::Cpu, "expected a tensor on the cpu, but it is on {}", self.place());

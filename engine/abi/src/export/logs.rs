@@ -1,8 +1,8 @@
 //! A library has its own `tracing` and its own panic hook. Both are pointed at the engine's log.
 
-use std::fmt::{Debug, Write};
+use std::fmt::Debug;
 
-use tracing::field::{Field, Visit};
+use tracing::field::Field;
 use tracing::{Event, Level};
 
 use crate::{OnEvent, convert, sys};
@@ -23,21 +23,11 @@ fn send(log: unsafe extern "C" fn(i32, sys::Text), event: &Event<'_>) {
         Level::DEBUG => sys::DEBUG,
         Level::TRACE => sys::TRACE,
     };
-    let mut line = Line::default();
-    event.record(&mut line);
+    let mut line = String::new();
+    event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
+        "message" => line += &format!(" {value:?}"),
+        name => line += &format!(" {name}={value:?}"),
+    });
     // SAFETY: the header lets `log` be kept, and the message is a C string.
-    unsafe { log(level, convert::c_message(line.0.trim_start()).as_ptr()) };
-}
-
-#[derive(Default)]
-struct Line(String);
-
-impl Visit for Line {
-    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
-        // Writing to a string does not fail.
-        let _ = match field.name() {
-            "message" => write!(self.0, " {value:?}"),
-            name => write!(self.0, " {name}={value:?}"),
-        };
-    }
+    unsafe { log(level, convert::c_message(line.trim_start()).as_ptr()) };
 }

@@ -1,7 +1,5 @@
 //! Memory on a device, and where it comes from.
 
-use std::any::Any;
-
 use crate::Result;
 
 /// A location in some device's address space.
@@ -11,7 +9,7 @@ pub type Address = usize;
 pub struct Memory {
     address: Address,
     bytes: usize,
-    owner: Box<dyn Any + Send + Sync>,
+    _owner: Box<dyn Send + Sync>,
 }
 
 impl Memory {
@@ -21,7 +19,7 @@ impl Memory {
     /// `address` is valid for reading and writing `bytes` bytes until `owner` drops. On the host, its
     /// provenance is exposed and the bytes are initialised.
     pub unsafe fn new(address: Address, bytes: usize, owner: impl Send + Sync + 'static) -> Self {
-        Self { address, bytes, owner: Box::new(owner) }
+        Self { address, bytes, _owner: Box::new(owner) }
     }
 
     /// Where the memory starts.
@@ -32,11 +30,6 @@ impl Memory {
     /// The size.
     pub fn bytes(&self) -> usize {
         self.bytes
-    }
-
-    /// What frees the memory, if it is a `T`.
-    pub fn owner<T: Any>(&self) -> Option<&T> {
-        self.owner.downcast_ref()
     }
 }
 
