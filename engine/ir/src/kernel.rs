@@ -68,6 +68,11 @@ impl View {
     pub fn with(&self, layout: Layout) -> Self {
         Self { buffer: self.buffer, dtype: self.dtype, layout }
     }
+
+    /// The size of its elements, of which a repeated one counts once.
+    pub fn distinct_bytes(&self) -> usize {
+        self.layout.without_repeats().count() * self.dtype.size()
+    }
 }
 
 /// One piece of work for a device.

@@ -53,6 +53,12 @@ impl Layout {
         })
     }
 
+    /// Cuts each broadcast axis down to one position.
+    #[must_use]
+    pub fn without_repeats(&self) -> Self {
+        Self::new(self.offset, self.axes().map(|(size, stride)| (if stride == 0 { 1 } else { size }, stride)))
+    }
+
     /// Axis `i` of the result is axis `order[i]` of this layout.
     #[must_use]
     pub fn permute(&self, order: &[usize]) -> Self {

@@ -3,7 +3,7 @@
 //! Nets move the batch to put their weights on the left, or to give each head of a state its own matrix.
 
 use ritornello_ir::graph::Op;
-use ritornello_ir::{Result, Shape, Value};
+use ritornello_ir::{Result, Value};
 
 use super::body::Body;
 use super::cuts::MAX_PIECES;
@@ -39,13 +39,12 @@ fn by_group<'g>(vectors: Value<'g>, weights: Value<'g>) -> Result<Option<Value<'
     if groups > MAX_PIECES {
         return Ok(None);
     }
-    let rows_first: Shape = [rows_axis].into_iter().chain(0..rows_axis).chain([rows_axis + 1]).collect();
-    let rows_back: Shape = (1..=rows_axis).chain([0, rows_axis + 1]).collect();
-    let rows = vectors.permute(&rows_first)?;
+    let rows = vectors.move_axis(rows_axis, 0)?;
     let parts = rows.reshape(&[m, groups * k])?.split(1, &vec![k; groups])?;
     let matrices = weights.reshape(&[groups, k, n])?.split(0, &vec![1; groups])?;
     let products = parts.iter().zip(matrices).map(|(part, matrix)| part.matmul(matrix.reshape(&[k, n])?));
     let mut shape = rows.shape();
     shape[rows_axis + 1] = n;
-    Value::concat(&products.collect::<Result<Vec<_>>>()?, 1)?.reshape(&shape)?.permute(&rows_back).map(Some)
+    let joined = Value::concat(&products.collect::<Result<Vec<_>>>()?, 1)?;
+    joined.reshape(&shape)?.move_axis(0, rows_axis).map(Some)
 }

@@ -65,8 +65,7 @@ impl<'g> Fused<'g> {
 /// Turns `[steps, outer.., n, inner]` into `[outer.., steps * n, inner]`.
 pub fn end_to_end(stack: Value<'_>) -> Result<Value<'_>> {
     let along = stack.rank() - 2;
-    let order: Shape = (1..along).chain([0, along, along + 1]).collect();
     let mut shape = stack.shape();
     shape[along] *= shape[0];
-    stack.permute(&order)?.reshape(&shape[1..])
+    stack.move_axis(0, along - 1)?.reshape(&shape[1..])
 }

@@ -8,7 +8,6 @@ use ritornello_ir::{DType, Layout, Reduction, Shape};
 
 use super::buffers::Buffers;
 use super::formula::layouts;
-use super::source::without_repeats;
 
 /// What a stage may grow to. Its loads are held in registers.
 const MOST_VIEWS: usize = 20;
@@ -56,7 +55,7 @@ fn offer(kernels: &[Kernel], index: usize, place: Place, swaps: bool) -> Option<
     let is_loaded = |view: &View| stage.map.formula.loads().any(|loaded| loaded == view);
     let (mut spared, mut added, mut views) = (0, 0, stage.views().count() + guest.map.stores.len());
     for view in guest.map.formula.loads() {
-        let bytes = without_repeats(&view.layout).count() * view.dtype.size();
+        let bytes = view.distinct_bytes();
         match (is_stored(view), is_loaded(view)) {
             (true, _) => spared += 2 * bytes,
             (_, true) => spared += bytes,

@@ -15,7 +15,7 @@ use super::formula::{Builder, reshaped};
 use super::fuse::Task;
 use super::live::Live;
 use super::place::Placement;
-use super::source::{Source, without_repeats};
+use super::source::Source;
 
 /// The kernels in order, and the messages of their checks.
 pub fn kernels(
@@ -231,7 +231,7 @@ impl Emitter<'_> {
     fn in_memory(&mut self, id: NodeId) -> View {
         let source = self.source(id);
         source.view().unwrap_or_else(|| {
-            let copy = self.contiguous(&source.with(without_repeats(&source.layout)));
+            let copy = self.contiguous(&source.with(source.layout.without_repeats()));
             copy.with(copy.layout.broadcast(&source.layout.shape))
         })
     }

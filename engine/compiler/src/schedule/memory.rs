@@ -7,7 +7,6 @@ use ritornello_ir::{Result, TypeError};
 
 use super::buffers::{Buffers, Slot};
 use super::merge::{gather_maps, merge_maps};
-use super::source::without_repeats;
 use super::{Aim, Policy, blocks, reuse};
 
 const ALIGNMENT: usize = 256;
@@ -102,7 +101,7 @@ fn repeated(kernels: &[Kernel], slots: &mut [Slot], sets_up: bool) -> Vec<bool> 
 fn unfit_for_setup(work: &Work) -> bool {
     let Work::Map(map) = work else { return false };
     let written: usize = map.formula.shape.iter().product();
-    let expands = map.formula.loads().all(|view| without_repeats(&view.layout).count() < written);
+    let expands = map.formula.loads().all(|view| view.layout.without_repeats().count() < written);
     expands && written > ALWAYS_KEPT && !map.stores.is_empty()
 }
 

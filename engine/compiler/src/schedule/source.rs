@@ -54,11 +54,3 @@ impl From<View> for Source {
         Self { elements: Elements::Memory(view.buffer), dtype: view.dtype, layout: view.layout }
     }
 }
-
-/// The layout with each broadcast axis cut down to one position.
-pub fn without_repeats(layout: &Layout) -> Layout {
-    Layout::new(
-        layout.offset,
-        layout.axes().map(|(size, stride)| (if stride == 0 { 1 } else { size }, stride)),
-    )
-}

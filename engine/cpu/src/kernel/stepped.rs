@@ -30,7 +30,7 @@ impl SteppedKernel {
             kernels: [all(&looped.before)?, all(&looped.step)?, all(&looped.after)?],
             windows: looped.windows.clone(),
             bindings: vec![Binding::default(); looped.windows.len()],
-            touched_bytes: looped.step.iter().flat_map(Work::views).map(distinct_bytes).sum(),
+            touched_bytes: looped.step.iter().flat_map(Work::views).map(View::distinct_bytes).sum(),
         })
     }
 }
@@ -73,11 +73,4 @@ impl Compiled for SteppedKernel {
             self.kernels.iter().flatten().map(|kernel| kernel.describe().workspace_bytes).sum();
         report("stepped", format!("kernels a step: {}", self.kernels[1].len()), workspace_bytes)
     }
-}
-
-fn distinct_bytes(view: &View) -> usize {
-    view.layout
-        .axes()
-        .filter(|&(_, stride)| stride != 0)
-        .fold(view.dtype.size(), |bytes, (size, _)| bytes * size)
 }

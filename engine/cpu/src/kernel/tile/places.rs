@@ -104,8 +104,7 @@ impl<'a> Places<'a> {
     /// The same with one index of those axes, as a reduction writes it.
     pub fn totals(&self, place: &Place, space: Axes) -> View {
         let view = self.view(place, space);
-        let axes = view.layout.axes().map(|(size, stride)| (if stride == 0 { 1 } else { size }, stride));
-        view.with(Layout::new(view.layout.offset, axes))
+        view.with(view.layout.without_repeats())
     }
 
     pub fn layout(&self, at: &Strides, space: Axes) -> Layout {
