@@ -90,9 +90,7 @@ impl Instance {
     /// A blob that was fed, or that the plan keeps.
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
         let outline = &self.plan.outline;
-        let is_written =
-            || outline.net.ops().iter().any(|op| op.def().output.iter().any(|output| output == name));
-        let is_current = outline.liveness.is_needed_from(name, usize::MAX) || !is_written();
+        let is_current = outline.liveness.is_needed_from(name, usize::MAX) || !outline.net.writes(name);
         ensure!(is_current, "blob {name:?} is not among the outputs that the net was loaded with");
         self.workspace.tensor(name)
     }

@@ -44,10 +44,10 @@ impl Plan {
     /// their memory, and work that depends only on those that the net never writes is done once.
     #[must_use]
     pub fn with_initial(mut self, mut blobs: Frame) -> Self {
-        let written: HashSet<&String> = self.net().ops().iter().flat_map(|op| &op.def().output).collect();
+        let written: HashSet<&str> = self.net().written().collect();
         for (name, blob) in &mut blobs {
             if let Blob::Tensor(tensor) = blob
-                && !written.contains(name)
+                && !written.contains(&**name)
             {
                 tensor.freeze();
             }

@@ -63,8 +63,17 @@ impl CheckedNet {
     /// The blobs that the net writes before it reads them, which belong to one call of it.
     pub fn locals(&self) -> HashSet<&str> {
         let free: HashSet<&str> = self.free_inputs().into_iter().collect();
-        let written = self.ops.iter().flat_map(|op| &op.def.output).map(String::as_str);
-        written.filter(|name| !free.contains(name)).collect()
+        self.written().filter(|name| !free.contains(name)).collect()
+    }
+
+    /// The outputs of the net's own operators, in order.
+    pub fn written(&self) -> impl Iterator<Item = &str> {
+        self.ops.iter().flat_map(|op| &op.def.output).map(String::as_str)
+    }
+
+    /// Whether a blob is one of those.
+    pub fn writes(&self, blob: &str) -> bool {
+        self.written().any(|output| output == blob)
     }
 }
 

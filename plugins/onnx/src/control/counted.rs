@@ -155,7 +155,7 @@ fn only_scattered_to<'g, 'b>(
 ) -> Result<Option<(&'b CheckedOp, [Value<'g>; 2])>> {
     // A name stands for one value only if nothing is overwritten.
     let mut names = HashSet::new();
-    let mut written = body.net.ops().iter().flat_map(|op| &op.def().output).chain(&body.inputs);
+    let mut written = body.net.written().chain(body.inputs.iter().map(String::as_str));
     if !written.all(|name| names.insert(name)) {
         return Ok(None);
     }

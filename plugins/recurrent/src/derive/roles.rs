@@ -23,7 +23,7 @@ pub fn of_links(layout: &LoopLayout) -> Result<Vec<Role>> {
         |name: &str| name == layout.timestep || layout.links.iter().any(|link| link.internal == name);
     for name in layout.step_net.free_inputs() {
         ensure!(
-            is_linked(name) || !writes(layout, name),
+            is_linked(name) || !layout.step_net.writes(name),
             "a gradient cannot follow {name:?}, which steps pass on without a link; make it a state"
         );
     }
@@ -33,7 +33,7 @@ pub fn of_links(layout: &LoopLayout) -> Result<Vec<Role>> {
 fn role(layout: &LoopLayout, link: &Link) -> Result<Role> {
     let Link { internal, external, offset, window } = link;
     ensure!(*window == 1, "a gradient needs windows of 1, but the link {internal:?} has {window}");
-    let is_written = writes(layout, internal);
+    let is_written = layout.step_net.writes(internal);
     let others = || layout.links.iter().filter(|other| !std::ptr::eq(*other, link));
     ensure!(others().all(|other| other.internal != *internal), "{internal:?} is in link_internal twice");
     let is_sibling = |other: &Link| {
@@ -52,9 +52,4 @@ fn role(layout: &LoopLayout, link: &Link) -> Result<Role> {
             if is_written { "writes" } else { "reads" }
         ),
     })
-}
-
-/// Whether the step net writes a blob.
-pub fn writes(layout: &LoopLayout, name: &str) -> bool {
-    layout.step_net.ops().iter().any(|op| op.def().output.iter().any(|output| output == name))
 }

@@ -71,7 +71,7 @@ impl Deriver<'_> {
     /// need that input as it was.
     fn protect_sequences(&mut self) {
         for (internal, role) in self.step.forward_links.iter_mut().zip(&self.roles) {
-            if matches!(role, Role::Row(_)) && roles::writes(self.layout, internal) {
+            if matches!(role, Role::Row(_)) && self.layout.step_net.writes(internal) {
                 let linked = self.names.fresh(format!("{internal}_linked"));
                 let copy = std::mem::replace(internal, linked);
                 self.step.forward.op.push(OperatorDef::new("Copy", [&internal], [copy]));

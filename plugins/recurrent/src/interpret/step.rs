@@ -24,8 +24,7 @@ pub struct Stepper {
 impl Stepper {
     pub fn new(net: &Arc<CheckedNet>, links: &[Link], timestep: &str) -> Self {
         let free: HashSet<&str> = net.free_inputs().into_iter().collect();
-        let written: HashSet<&str> =
-            net.ops().iter().flat_map(|op| &op.def().output).map(String::as_str).collect();
+        let written: HashSet<&str> = net.written().collect();
         // Operators that are compiled together would not see each other's writes under another name.
         let is_aliased = |link: &Link| {
             let is_seen = free.contains(&*link.external)

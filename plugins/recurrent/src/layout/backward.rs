@@ -117,7 +117,7 @@ impl Backward {
     fn check_terms(&self) -> Result<()> {
         for target in &self.targets {
             let Target::Sum { term, .. } = target else { continue };
-            let is_written = self.step_net.ops().iter().any(|op| op.def().output.contains(term));
+            let is_written = self.step_net.writes(term);
             let is_linked = self.links.iter().any(|link| link.internal == *term);
             ensure!(
                 is_written || is_linked,
