@@ -8,12 +8,10 @@ use ritornello_ir::kernel::{Fault, Kernel, Work};
 
 use crate::Cuda;
 use crate::driver::{FaultSlot, Replays, Stream, Timeline};
-use crate::kernels::{self, Frame, Prepared};
+use crate::kernels::{self, Frame, Prepared, SCRATCH_ALIGNMENT};
 
 /// Beyond this, building a graph takes long and holds much memory, so the launches are made one by one.
 const MOST_LAUNCHES_IN_A_GRAPH: usize = 16_384;
-/// What cuBLASLt asks of its workspace.
-pub(crate) const SCRATCH_ALIGNMENT: usize = 256;
 
 pub(crate) struct Sequence {
     cuda: Cuda,

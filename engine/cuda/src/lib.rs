@@ -3,6 +3,7 @@
 //! Kernels are generated as CUDA C ([`codegen`]), compiled by NVRTC and cached ([`compile`]), and launched
 //! through the [`driver`]. NVIDIA's [`libraries`] load on first use, so nothing here needs them to build.
 
+mod architecture;
 mod chunked;
 pub mod codegen;
 pub mod compile;
@@ -19,9 +20,10 @@ mod testing;
 mod tile;
 mod worker;
 
+pub use architecture::Architecture;
 pub use device::Cuda;
 pub use diagnosis::{Diagnosis, diagnose};
-pub use driver::{Architecture, Limits};
+pub use driver::Limits;
 pub use options::{CudaOptions, Schedule};
 
 /// Locks a cache, which stays consistent even if a thread panicked while holding it.

@@ -2,10 +2,12 @@
 
 mod allocator;
 mod blobs;
+mod cache;
 mod calls;
 mod capture;
 mod dlpack;
 mod gil;
+mod key;
 mod lock;
 mod loops;
 mod nets;

@@ -7,18 +7,11 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use ritornello_core::Result;
 
 use super::call;
+use crate::Architecture;
 use crate::libraries::{Library, Version};
 
 /// The first driver that can capture an early launch in a graph.
 const CAPTURES_EARLY_LAUNCHES: Version = Version { major: 12, minor: 3 };
-
-/// A compute capability.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[allow(missing_docs)]
-pub struct Architecture {
-    pub major: u32,
-    pub minor: u32,
-}
 
 /// The sizes that schedules and launches are chosen from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,13 +35,6 @@ pub struct Limits {
     pub memory_pools: bool,
     /// Whether a kernel can start before the one before it has ended.
     pub early_launches: bool,
-}
-
-impl Architecture {
-    /// Ampere's A100.
-    pub const SM_80: Self = Self { major: 8, minor: 0 };
-    /// Hopper.
-    pub const SM_90: Self = Self { major: 9, minor: 0 };
 }
 
 impl Limits {
@@ -88,12 +74,6 @@ impl Limits {
             early_launches: architecture >= Architecture::SM_90
                 && Library::Driver.load()?.version >= CAPTURES_EARLY_LAUNCHES,
         })
-    }
-}
-
-impl fmt::Display for Architecture {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sm_{}{}", self.major, self.minor)
     }
 }
 

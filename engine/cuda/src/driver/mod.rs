@@ -17,7 +17,7 @@ pub use context::Context;
 pub(crate) use context::{may_compile, without_compiling};
 pub use function::{Function, Launch};
 pub(crate) use graph::Replays;
-pub use limits::{Architecture, Limits};
+pub use limits::Limits;
 pub(crate) use memory::{FaultSlot, Pool};
 pub use stream::Stream;
 pub(crate) use timeline::Timeline;

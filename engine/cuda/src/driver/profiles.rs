@@ -2,7 +2,8 @@
 
 use ritornello_core::{Error, Result};
 
-use super::{Architecture, Limits};
+use super::Limits;
+use crate::Architecture;
 
 const VARIABLE: &str = "RITO_TEST_GPU";
 

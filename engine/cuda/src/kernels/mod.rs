@@ -25,6 +25,8 @@ use crate::{Cuda, Limits, chunked, persistent, tile};
 
 /// The buffer of a view into [`Frame::scratch`].
 pub const SCRATCH: BufferIndex = BufferIndex::MAX;
+/// What cuBLASLt asks of its workspace.
+pub(crate) const SCRATCH_ALIGNMENT: usize = 256;
 
 /// One kernel of a program, compiled and ready to be queued.
 pub trait Prepared: Send {

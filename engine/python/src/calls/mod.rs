@@ -1,11 +1,7 @@
 //! The way from a cell's call to its launch. A GPU may be idle meanwhile, so a plain warm call runs no Python on it.
 
-mod cache;
-mod key;
 mod reads;
 mod recordings;
 
-pub use cache::Cache;
-pub use key::Key;
 pub use reads::Reads;
 pub use recordings::Recordings;

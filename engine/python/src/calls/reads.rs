@@ -7,7 +7,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
-use super::key::Key;
+use crate::key::Key;
 use crate::pytorch::Tensors;
 
 /// A way from one object to others, with what was found there the first time.

@@ -7,9 +7,9 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyFunction;
 
-use super::cache::Cache;
-use super::key::Key;
 use super::reads::{Reads, no_value};
+use crate::cache::Cache;
+use crate::key::Key;
 use crate::loops::{Launch, Loop};
 use crate::pytorch::{self, Tensors};
 

@@ -15,7 +15,8 @@ use super::Options;
 use super::directions::{Direction, joined_results, result_of_step, share_of};
 use super::runner::LABEL;
 use super::split;
-use crate::calls::{Cache, Key};
+use crate::cache::Cache;
+use crate::key::Key;
 
 const FORWARD_LOOPS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 const BACKWARD_LOOPS: NonZeroUsize = NonZeroUsize::new(8).unwrap();

@@ -15,7 +15,7 @@ use super::bound::{BoundStep, Cotangents};
 use super::runner::{Argument, Runner, Target};
 use super::split;
 use crate::allocator::BorrowedBuffer;
-use crate::calls::Cache;
+use crate::cache::Cache;
 use crate::pytorch::{self, Tensors, contiguous, is_batch_major, laid_out};
 use crate::released;
 
