@@ -39,7 +39,7 @@ impl Compiled {
     /// For [`Self::launch_at`], where work on constants is not worth doing ahead since its results would not last.
     ///
     /// `block_bytes` stands in for [`Device::block_bytes`] where the device has none.
-    pub fn for_lent_memory<'g>(
+    pub fn for_borrowed_memory<'g>(
         graph: &'g Graph,
         outputs: &[Value<'g>],
         device: Arc<dyn Device>,

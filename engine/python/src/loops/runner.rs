@@ -106,7 +106,7 @@ impl Runner {
             torch_allocator,
             gpu,
             weights,
-            compiled: Compiled::for_lent_memory(graph, outputs, device, block_bytes)?.into(),
+            compiled: Compiled::for_borrowed_memory(graph, outputs, device, block_bytes)?.into(),
         })
     }
 
