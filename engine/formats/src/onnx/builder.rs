@@ -1,6 +1,7 @@
 //! Writing operators, with blob names that never clash.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 
 use ritornello_schemas::names::{Names, required};
 use ritornello_schemas::{NetDef, OperatorDef};
@@ -14,6 +15,7 @@ pub fn op(kind: &str, inputs: impl IntoIterator<Item = impl AsRef<str>>) -> Oper
 
 /// The blobs that a net reads without having written them, other than `parameters`.
 pub fn captures(net: &NetDef, parameters: &[String]) -> Vec<String> {
+    let parameters = HashSet::<&String>::from_iter(parameters);
     required(net).into_iter().map(String::from).filter(|name| !parameters.contains(name)).collect()
 }
 

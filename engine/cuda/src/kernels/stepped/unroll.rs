@@ -11,8 +11,7 @@ use ritornello_ir::kernel::{
 use ritornello_ir::scan::{NodeIndex, Op, Term};
 use ritornello_ir::{DType, Layout};
 
-use crate::kernels::SCRATCH_ALIGNMENT;
-use crate::kernels::{SCRATCH, map};
+use crate::kernels::{SCRATCH, SCRATCH_ALIGNMENT, map};
 
 /// Rows of our own matrices start a multiple of this many elements apart, which tensor cores need.
 const ROW_ALIGNMENT: usize = 8;
