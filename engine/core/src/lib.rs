@@ -28,7 +28,7 @@ pub use instance::Instance;
 pub use lowering::Lowering;
 pub use names::suggestion;
 pub use net::{CheckedNet, CheckedOp};
-pub use operator::{Context, KernelDef, Needs, Operator};
+pub use operator::{Bytes, Context, KernelDef, Operator};
 pub use options::{Fuse, Options};
 pub use output::Output;
 pub use plan::Plan;

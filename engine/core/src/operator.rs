@@ -58,7 +58,7 @@ pub type CreateFn = dyn Fn(&Arc<CheckedOp>) -> Result<Box<dyn Operator>> + Send 
 /// Bytes besides an operator's inputs and results, were it to run by itself. Fusing with others can save some.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
-pub struct Needs {
+pub struct Bytes {
     /// Used while it runs, such as intermediate values and packed weights.
     pub workspace: usize,
     /// Kept for its gradient: the tape, or cuDNN's reserve space.
@@ -70,7 +70,7 @@ pub struct Needs {
 }
 
 /// Gives the memory that a kernel would need for inputs of these types, or declines as the kernel would.
-type NeedsFn = dyn Fn(&CheckedOp, &[TensorType], Arc<dyn Device>) -> Result<Needs> + Send + Sync;
+type NeedsFn = dyn Fn(&CheckedOp, &[TensorType], Arc<dyn Device>) -> Result<Bytes> + Send + Sync;
 
 /// A hand-written kernel for an operator on a kind of device.
 #[derive(Clone)]
@@ -115,7 +115,7 @@ impl KernelDef {
     #[must_use]
     pub fn needs(
         self,
-        needs: impl Fn(&CheckedOp, &[TensorType], Arc<dyn Device>) -> Result<Needs> + Send + Sync + 'static,
+        needs: impl Fn(&CheckedOp, &[TensorType], Arc<dyn Device>) -> Result<Bytes> + Send + Sync + 'static,
     ) -> Self {
         Self { needs: Some(Arc::new(needs)), ..self }
     }

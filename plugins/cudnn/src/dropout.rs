@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ritornello_core::device::{Address, Device};
 use ritornello_core::ir::{DType, TensorType};
-use ritornello_core::{CheckedOp, Context, Error, Needs, Result, Tensor, ensure};
+use ritornello_core::{Bytes, CheckedOp, Context, Error, Result, Tensor, ensure};
 
 use crate::cache::Cache;
 use crate::descriptors::{self, DropoutDescriptor, TensorDescriptor};
@@ -81,10 +81,10 @@ pub fn backward(
 }
 
 /// What either operator needs, given the type of the values.
-pub fn needs(op: &CheckedOp, inputs: &[TensorType], device: Arc<dyn Device>) -> Result<Needs> {
+pub fn needs(op: &CheckedOp, inputs: &[TensorType], device: Arc<dyn Device>) -> Result<Bytes> {
     let ratio = ratio(op, inputs[0].dtype)?;
     let (described, states) = Described::unseeded(&Handle::on(device)?, ratio, &inputs[0])?;
-    let mut needs = Needs::default();
+    let mut needs = Bytes::default();
     needs.mask = if op.schema().random { described.mask_bytes } else { 0 };
     needs.random_state = states.ty().bytes();
     Ok(needs)

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use cudarc::cudnn::sys;
 use ritornello_core::device::{Address, Device};
 use ritornello_core::ir::{DType, TensorType};
-use ritornello_core::{Blob, CheckedOp, Context, Error, Needs, Output, Result, Tensor, bail, ensure};
+use ritornello_core::{Blob, Bytes, CheckedOp, Context, Error, Output, Result, Tensor, bail, ensure};
 use ritornello_layers::{Stack, StackCall};
 
 use crate::cache::Cache;
@@ -162,12 +162,12 @@ pub fn backward(
 }
 
 /// What either operator needs, given the types of its inputs.
-pub fn needs(op: &CheckedOp, inputs: &[TensorType], device: Arc<dyn Device>) -> Result<Needs> {
+pub fn needs(op: &CheckedOp, inputs: &[TensorType], device: Arc<dyn Device>) -> Result<Bytes> {
     let call = Stack::of(op)?.call(std::array::from_fn(|index| &inputs[index]))?;
     let is_forward = op.schema().random;
     let training = !(is_forward && op.flag("is_test")?);
     let (layers, states) = unseeded(&Handle::on(device)?, &call, inputs[0].dtype, training)?;
-    let mut needs = Needs::default();
+    let mut needs = Bytes::default();
     needs.workspace = layers.workspace_bytes;
     needs.tape = if is_forward && training { layers.reserve_bytes } else { 0 };
     needs.random_state = states.map_or(0, |states| states.ty().bytes());

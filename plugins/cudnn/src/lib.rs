@@ -16,15 +16,15 @@ use std::sync::Arc;
 
 pub use library::version;
 use ritornello_core::device::DeviceKind;
-use ritornello_core::{CheckedOp, Context, KernelDef, Needs, Result, register};
+use ritornello_core::{Bytes, CheckedOp, Context, KernelDef, Result, register};
 
 use cache::Cache;
 
 register!(kernels: [
     kernel("Recurrent", layers::forward).needs(layers::needs),
     kernel("RecurrentGradient", layers::backward).needs(layers::needs),
-    kernel("RecurrentParamGet", parameters::get).needs(|_, _, _| Ok(Needs::default())),
-    kernel("RecurrentParamSet", parameters::set).needs(|_, _, _| Ok(Needs::default())),
+    kernel("RecurrentParamGet", parameters::get).needs(|_, _, _| Ok(Bytes::default())),
+    kernel("RecurrentParamSet", parameters::set).needs(|_, _, _| Ok(Bytes::default())),
     kernel("Dropout", dropout::forward).needs(dropout::needs),
     kernel("DropoutGrad", dropout::backward).needs(dropout::needs),
 ]);

@@ -14,7 +14,7 @@ use super::trace::{Placeholder, SIZE_LIKE, Tracer};
 use crate::device::Place;
 use crate::lowering::Source;
 use crate::net::{MEMBER, Method, Outline};
-use crate::{Blob, CheckedOp, ErrorKind, Needs, Result, Workspace, random};
+use crate::{Blob, Bytes, CheckedOp, ErrorKind, Result, Workspace, random};
 
 /// The engine that one operator will run on, and the memory that it will need.
 #[derive(Debug, Clone, Serialize)]
@@ -25,13 +25,13 @@ pub struct Estimate {
     /// The engine that will run it, or `DEFAULT`.
     pub engine: String,
     /// `None` if only a run can tell: for an interpreted loop, a plugin's own kernel, or a shape that depends on data.
-    pub bytes: Option<Needs>,
+    pub bytes: Option<Bytes>,
 }
 
 impl fmt::Display for Estimate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} under {}: ", self.operator, self.engine)?;
-        let Some(Needs { workspace, tape, mask, random_state }) = self.bytes else {
+        let Some(Bytes { workspace, tape, mask, random_state }) = self.bytes else {
             return f.write_str("only a run can tell");
         };
         write!(f, "workspace {workspace}, tape {tape}, mask {mask}, random state {random_state} bytes")
@@ -93,7 +93,7 @@ impl Estimator<'_> {
         estimate("", None)
     }
 
-    fn lowered_needs<'g>(&'g self, needed: &[(String, Value<'g>)]) -> Result<Needs> {
+    fn lowered_needs<'g>(&'g self, needed: &[(String, Value<'g>)]) -> Result<Bytes> {
         let values: Vec<_> = needed.iter().map(|&(_, value)| value).collect();
         let program = ritornello_compiler::schedule(self.tracer.graph(), &values)?;
         // Elementwise kernels keep next to nothing, and are not worth compiling to find that out.
@@ -104,7 +104,7 @@ impl Estimator<'_> {
         let workspace = program.arena_bytes + executable.scratch_bytes() + kept;
 
         let draws = self.op.any(&|op| op.schema().random) && self.tracer.has_loaded(random::STATE);
-        let mut needs = Needs { workspace, ..Needs::default() };
+        let mut needs = Bytes { workspace, ..Bytes::default() };
         if draws {
             needs.random_state = self.workspace.tensor(random::STATE)?.ty().bytes();
         }

@@ -5,8 +5,8 @@ mod loops;
 use std::fmt;
 
 pub use loops::Loop;
+pub use ritornello_core::Bytes;
 use ritornello_core::Instance;
-pub use ritornello_core::Needs as Bytes;
 use ritornello_core::execute::{Compiled, KernelSummary, LoopReport};
 pub use ritornello_core::execute::{Estimate as Sizes, OperatorReport as Operator};
 use ritornello_core::ir::kernel::Work;
