@@ -9,6 +9,7 @@
 
 mod dimensions;
 mod resolve;
+mod slices;
 
 use std::cmp::Reverse;
 
@@ -28,10 +29,13 @@ pub fn of_step(step: &Step, results: &[NodeId], delays: &[(usize, usize)]) -> Op
     let argument = |index| graph.input(index, body.node(index).ty.clone());
     let values = body.inline(&graph, results.iter().copied(), |index| Ok(argument(index))).ok()?;
     let roots: Vec<_> = results.iter().map(|&node| values[node]).collect::<Option<_>>()?;
+    let carried = step.states().chain(delays.iter().map(|&(late, _)| late));
+    let sunk = slices::sink(&roots, &Vec::from_iter(carried.clone().map(|window| argument(window).id())));
+    let roots: Vec<_> = roots.iter().map(|root| sunk[&root.id()]).collect();
 
     let mut draft = Draft::default();
     let mut states = Vec::new();
-    for window in step.states().chain(delays.iter().map(|&(late, _)| late)) {
+    for window in carried {
         let (state, dimensions) = (argument(window), draft.distinct(&body.node(window).ty.shape));
         let initial = Access { window, at: draft.row_major(&dimensions) };
         let node = draft.add(Op::State(states.len()), state.dtype());
@@ -51,6 +55,7 @@ pub fn of_step(step: &Step, results: &[NodeId], delays: &[(usize, usize)]) -> Op
     let sources = step.next().chain(delays.iter().map(|&(_, early)| early));
     for ((initial, dimensions), next) in states.into_iter().zip(sources) {
         let value = values[next]
+            .and_then(|value| sunk.get(&value.id()).copied())
             .unwrap_or_else(|| argument(next))
             .reshape(&body.node(initial.window).ty.shape)
             .ok()?;

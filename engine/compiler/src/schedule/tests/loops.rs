@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use ritornello_ir::graph::Loop;
 use ritornello_ir::kernel::{Kernel, View, Work};
-use ritornello_ir::{Graph, Result, Value, text};
+use ritornello_ir::{Graph, Result, Value, text, tile};
 
 use super::{checked, kinds};
 use crate::evaluate;
@@ -34,6 +34,32 @@ fn random_loops_and_their_gradients_agree_with_the_definition() -> Result<()> {
     assert!((50..250).contains(&stepped), "{stepped} of the loops are stepped");
     assert!(2 * tiled > stepped, "only {tiled} of {stepped} have a tile");
     assert!(nested > 10, "only {nested} have loops inside them");
+    Ok(())
+}
+
+#[test]
+fn a_tile_loads_slices_of_a_sum_and_exchanges_those_of_a_state() -> Result<()> {
+    let step = "step 1
+        %x: f64[B,6] = input slice
+        %h: f64[B,2,2] = input state
+        %bias: f64[6] = input constant
+        %sum: f64[B,6] = add %x %bias
+        %gates: f64[B,6] = tanh %sum
+        %some: f64[B,4] = slice %gates 1 2 1
+        %gate: f64[B,2,2] = reshape %some
+        %mixed: f64[B,2,2] = mul %gate %h
+        %turned: f64[B,2,2] = slice %mixed 2 1 -1
+        %total: f64[B,1,2] = reduce_sum %turned 1
+        %next: f64[B,2,2] = add %gate %total
+        outputs %next
+        next %next";
+    let (graph, looped) = (Graph::default(), Loop::new(Arc::new(text::parse(step, 3)?), 4, 3, false));
+    let mut random = RandomGraph::new(&graph, 0);
+    let inputs: Vec<_> = looped.input_types()?.iter().map(|ty| random.input(&ty.shape)).collect();
+    let kernels = checked(&mut random, &looped.run(&graph, &inputs)?.loop_results()?)?.kernels;
+    let tile =
+        kernels.into_iter().find_map(|x| if let Work::Loop(x) = x.work { x.tile } else { None }).unwrap().0;
+    assert_eq!(tile.nodes.iter().filter(|node| matches!(node.op, tile::Op::Exchange(_))).count(), 1);
     Ok(())
 }
 
