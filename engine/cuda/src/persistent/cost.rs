@@ -40,7 +40,14 @@ pub fn product_cycles(choice: &Choice, matrix: &Matrix, shape: &MatrixTiling) ->
     let sums = warps * shape.tiles * (4 * n_tiles + choice.rows.div_ceil(2));
     // Warps with no part need a branch around the product.
     let branch = if warps < choice.warps { 110.0 } else { 0.0 };
-    arithmetic.max(reads) + 0.47 * arithmetic.min(reads) + sums as f64 + branch
+    let adding = (matrix.products.len() * shape.along) as f64 * instruction_cycles(choice, matrix.width);
+    arithmetic.max(reads) + 0.47 * arithmetic.min(reads) + sums as f64 + branch + adding
+}
+
+/// One instruction for each element of a vector.
+fn instruction_cycles(choice: &Choice, width: usize) -> f64 {
+    let elements = choice.share(width) * choice.rows;
+    0.8 * elements.div_ceil(SCHEDULERS * WARP) as f64 + 1.35 * elements.div_ceil(choice.threads()) as f64
 }
 
 /// The registers that a thread needs for everything but weights.
@@ -83,14 +90,11 @@ pub fn resident_teams(choice: &Choice, limits: &Limits) -> usize {
 /// One step of the whole batch.
 pub fn step_cycles(analysis: &Analysis<'_>, tiling: &Tiling, limits: &Limits) -> f64 {
     let choice = &tiling.choice;
-    let pairs = || analysis.matrices.iter().zip(&tiling.matrices);
-    let products: f64 = pairs().map(|(matrix, shape)| product_cycles(choice, matrix, shape)).sum();
+    let pairs = analysis.matrices.iter().zip(&tiling.matrices);
+    let products: f64 = pairs.map(|(matrix, shape)| product_cycles(choice, matrix, shape)).sum();
     let scan = analysis.scan;
-    let partial_sums: usize = pairs().map(|(matrix, shape)| matrix.products.len() * shape.along).sum();
-    let accesses = analysis.streams().count() + scan.stores.len();
-    let instructions = 2 * scan.cell.nodes.len() + 4 * accesses + partial_sums;
-    let busy_warps = (tiling.units * choice.rows).div_ceil(WARP).div_ceil(SCHEDULERS);
-    let elementwise = instructions as f64 * (0.8 * busy_warps as f64 + 1.35 * tiling.slots as f64);
+    let instructions = 2 * scan.cell.nodes.len() + 4 * (analysis.streams().count() + scan.stores.len());
+    let elementwise = instructions as f64 * instruction_cycles(choice, analysis.widest());
     let exchanges: f64 = (0..analysis.exchanges).map(|exchange| exchange_cycles(tiling, exchange)).sum();
     let waves = choice.teams(scan.batch).div_ceil(resident_teams(choice, limits).max(1));
     (products + elementwise + exchanges) * waves as f64
@@ -117,7 +121,7 @@ fn exchange_cycles(tiling: &Tiling, exchange: usize) -> f64 {
                     200.0 + 280.0 * trips as f64 + 0.025 * bytes as f64
                 }
             };
-            380.0 + 6.0 * team + sections().map(reading).sum::<f64>()
+            240.0 + 12.0 * team + sections().map(reading).sum::<f64>()
         }
         _ => 0.0,
     };

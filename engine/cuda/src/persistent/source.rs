@@ -6,7 +6,7 @@ use super::analysis::{Analysis, Matrix};
 use super::cost::IN_FLIGHT;
 use super::step::StepWriter;
 use super::text::indented;
-use super::tiling::{Choice, MatrixTiling, Section, Tiling};
+use super::tiling::{Choice, MatrixTiling, SINKS, Section, Tiling};
 use super::traffic::{Traffic, views};
 use crate::codegen::expression::storage_type;
 use crate::codegen::{MMA, factor_type};
@@ -53,6 +53,7 @@ fn constants(analysis: &Analysis<'_>, tiling: &Tiling) -> Vec<String> {
         ("INBOX_BYTES", tiling.inbox_bytes),
         ("MAIL_BYTES", tiling.round_bytes),
         ("EXCHANGE_AT", tiling.exchange_at),
+        ("SINKS", SINKS),
         ("SINKS_AT", tiling.sinks_at),
         ("VIEWS", views(analysis.scan).len()),
     ];

@@ -15,8 +15,8 @@ const WORDS_PER_PACKET: usize = PACKET / size_of::<f32>();
 pub const WARP: usize = 32;
 /// Registers in which a thread holds its part of one tile and K tile of a matrix.
 const REGISTERS_PER_PIECE: usize = 8;
-/// A block that reads more sectors than this for each thread has steps long enough to hide its loads.
-pub const MOST_PREFETCHERS: usize = 2;
+/// The words that a thread's prefetches fill in turn.
+pub const SINKS: usize = 4;
 
 /// The free choices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,7 +52,6 @@ pub struct Tiling {
     pub round_bytes: usize,
     /// Where a cluster's barriers or a grid's outbox lie in shared memory.
     pub exchange_at: usize,
-    /// Where each thread has a word for each of its prefetchers to fill.
     pub sinks_at: usize,
     pub shared_bytes: usize,
     pub packed_bytes: usize,
@@ -109,6 +108,10 @@ impl Choice {
     pub fn inboxes(&self) -> usize {
         if self.schedule == Schedule::Cluster { 2 } else { 1 }
     }
+
+    fn sink_bytes(&self) -> usize {
+        SINKS * self.threads() * size_of::<u32>()
+    }
 }
 
 impl MatrixTiling {
@@ -121,12 +124,17 @@ impl MatrixTiling {
         k_tiles * self.tiles * self.workers() * REGISTERS_PER_PIECE * size_of::<u32>()
     }
 
-    /// The fastest way to share `tiles` by `k_tiles` among the warps. `spare` gives the registers that are left
-    /// for weights, when multiplying takes a given number.
+    fn sums_bytes(&self, choice: &Choice) -> usize {
+        self.along * choice.rows * (self.across * self.tiles * 16 + 4) * size_of::<f32>()
+    }
+
+    /// The fastest way to share `tiles` by `k_tiles` among the warps, if possible in `room` of shared memory.
+    /// `spare` gives the registers that are left for weights, when multiplying takes a given number.
     fn best(
         choice: &Choice,
         matrix: &Matrix,
         [tiles, k_tiles]: [usize; 2],
+        room: usize,
         spare: impl Fn(usize) -> Option<usize>,
     ) -> Option<Self> {
         let most_across = if choice.direct { 1 } else { choice.warps.min(tiles) };
@@ -145,7 +153,9 @@ impl MatrixTiling {
             Some(Self { held: held.min(k_tiles_each), ..shape })
         });
         let cycles = |shape: &Self| cost::product_cycles(choice, matrix, shape);
-        shapes.min_by(|a, b| cycles(a).total_cmp(&cycles(b)))
+        let overflows =
+            |shape: &Self| shape.sums_bytes(choice) + shape.bytes(shape.k_tiles - shape.held) > room;
+        shapes.min_by(|a, b| overflows(a).cmp(&overflows(b)).then(cycles(a).total_cmp(&cycles(b))))
     }
 
     /// Sums and operands that a thread holds while it multiplies.
@@ -213,8 +223,13 @@ impl Tiling {
             let tiles = (matrix.products.len() * choice.share(matrix.width)).div_ceil(16);
             let spare =
                 |working| Some(self.spare_registers(analysis, limits, working)? / analysis.matrices.len());
-            let shape =
-                MatrixTiling::best(&choice, matrix, [tiles, (packets * choice.team).div_ceil(4)], spare)?;
+            let inboxes = if choice.direct { 0 } else { choice.inboxes() * choice.team };
+            let taken = (inboxes + 1) * packets * choice.rows * PACKET + choice.sink_bytes();
+            let (sizes, room) = (
+                [tiles, (packets * choice.team).div_ceil(4)],
+                limits.shared_bytes_per_block.saturating_sub(taken),
+            );
+            let shape = MatrixTiling::best(&choice, matrix, sizes, room, spare)?;
             self.add_section(matrix.exchange, packets, 4 * shape.k_tiles * shape.along, choice.direct);
             self.matrices.push(shape);
         }
@@ -285,10 +300,9 @@ impl Tiling {
             Schedule::Grid => self.outbox_bytes(),
             _ => 0,
         });
-        self.sinks_at = take(MOST_PREFETCHERS * choice.threads() * size_of::<u32>());
+        self.sinks_at = take(choice.sink_bytes());
         for shape in &mut self.matrices {
-            shape.sums_at =
-                take(shape.along * choice.rows * (shape.across * shape.tiles * 16 + 4) * size_of::<f32>());
+            shape.sums_at = take(shape.sums_bytes(&choice));
             shape.spill_at = take(shape.bytes(shape.k_tiles - shape.held));
             shape.packed_at = self.packed_bytes;
             self.packed_bytes += choice.team * shape.bytes(shape.k_tiles);

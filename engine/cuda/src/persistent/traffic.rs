@@ -9,11 +9,13 @@ use ritornello_ir::scan::{NodeIndex, Op};
 
 use super::analysis::Analysis;
 use super::text::{Lines, block, each_slot, value};
-use super::tiling::{MOST_PREFETCHERS, Tiling};
+use super::tiling::Tiling;
 use crate::codegen::expression::{load, storage_type, store};
 
 /// What a cache fetches at once, and `Prefetcher::SECTOR`.
 const SECTOR: usize = 32;
+/// A block that reads more sectors than this for each thread has steps long enough to hide its loads.
+const MOST_PREFETCHERS: usize = 2;
 
 /// A kernel's views in order: the operands, then the stores, then the finals.
 pub fn views(scan: &Scan) -> Vec<&View> {
