@@ -119,8 +119,8 @@ impl Op {
     pub fn inputs(&self) -> SmallVec<[NodeIndex; 3]> {
         match self {
             Self::Constant(_) | Self::Position(_) | Self::Load(_) | Self::State(_) => SmallVec::new(),
-            Self::Apply(_, inputs) => inputs.clone(),
-            Self::Reduce(_, input, _) => [*input][..].into(),
+            Self::Apply(_, inputs) => SmallVec::from_slice(inputs),
+            Self::Reduce(_, input, _) => SmallVec::from_slice(&[*input]),
             Self::Exchange(exchange) => exchange.writes.iter().map(|&(input, _)| input).collect(),
         }
     }

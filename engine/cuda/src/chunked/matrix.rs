@@ -25,9 +25,9 @@ const FETCHED_BYTES: usize = 64 << 10;
 const MOST_RECORDS: usize = 8;
 /// A shorter segment would take longer to join than to run.
 const LEAST_SEGMENT_SPANS: usize = 8;
-/// A shorter window would not repay its launches, and more would save little more memory.
-const LEAST_WINDOW_SPANS: usize = 12;
-const MOST_WINDOWS: usize = 8;
+/// A shorter interval would not repay its launches, and more would save little more memory.
+const LEAST_INTERVAL_SPANS: usize = 12;
+const MOST_INTERVALS: usize = 8;
 
 /// A recurrence, and what follows from the way that its values depend on its reads.
 struct Recurrence<'a> {
@@ -38,13 +38,13 @@ struct Recurrence<'a> {
     feedback: usize,
     /// The spans in each segment, and the number of those.
     segments: (usize, usize),
-    /// The chunks in each window.
-    window: usize,
+    /// The chunks in each interval.
+    interval: usize,
 }
 
-/// For each window of time, a launch that prepares its chunks, and then those that carry the state through them.
+/// For each interval of time, a launch that prepares its chunks, and then those that carry the state through them.
 ///
-/// Records outweigh the inputs, so only two windows have theirs at once.
+/// Records outweigh the inputs, so only two intervals have theirs at once.
 pub fn recurrence(work: &Chunked, limits: &Limits) -> Plan {
     let (keys, values) = (&work.keys, &work.values);
     let affine =
@@ -54,20 +54,20 @@ pub fn recurrence(work: &Chunked, limits: &Limits) -> Plan {
     let (spans, blocks) = (keys.spans(), keys.groups() * values.tiles().div_ceil(WARPS));
     let segments =
         affine.as_ref().map_or((spans, 1), |_| super::segments(spans, LEAST_SEGMENT_SPANS, blocks, limits));
-    // Preparing one window while another runs repays the launches only if a multiprocessor has room for both.
+    // Preparing one interval while another runs repays the launches only if a multiprocessor has room for both.
     let overlaps = segments.1 == 1 && blocks <= limits.multiprocessors;
-    let windows = if overlaps { (spans / LEAST_WINDOW_SPANS).clamp(1, MOST_WINDOWS) } else { 1 };
-    let (chunks, window) = (spans * SPAN / CHUNK, spans.div_ceil(windows) * SPAN / CHUNK);
-    let (recurrence, mut calls) = (Recurrence { work, affine, feedback, segments, window }, Vec::new());
-    for window in (0..chunks).step_by(window).map(|first| first..chunks.min(first + window)) {
-        calls.push(recurrence.prepare(&window, limits));
-        calls.extend((segments.1 > 1).then(|| recurrence.recur(&window, true, limits)));
-        calls.push(recurrence.recur(&window, false, limits));
+    let intervals = if overlaps { (spans / LEAST_INTERVAL_SPANS).clamp(1, MOST_INTERVALS) } else { 1 };
+    let (chunks, interval) = (spans * SPAN / CHUNK, spans.div_ceil(intervals) * SPAN / CHUNK);
+    let (recurrence, mut calls) = (Recurrence { work, affine, feedback, segments, interval }, Vec::new());
+    for interval in (0..chunks).step_by(interval).map(|first| first..chunks.min(first + interval)) {
+        calls.push(recurrence.prepare(&interval, limits));
+        calls.extend((segments.1 > 1).then(|| recurrence.recur(&interval, true, limits)));
+        calls.push(recurrence.recur(&interval, false, limits));
     }
     let summary_bytes = factor_bytes(work.parts) * keys.tiles() * (keys.tiles() + values.tiles());
     let carried_bytes = blocks * WARPS * keys.tiles() * CHUNK * CHUNK * size_of::<f32>();
     let state_bytes =
-        if windows > 1 { carried_bytes } else { keys.groups() * (segments.1 - 1) * summary_bytes };
+        if intervals > 1 { carried_bytes } else { keys.groups() * (segments.1 - 1) * summary_bytes };
     Plan {
         method: Schedule::Chunked.name(),
         calls,
@@ -119,10 +119,10 @@ impl Recurrence<'_> {
     /// The scratch starts with the records, and the states follow.
     fn all_record_bytes(&self) -> usize {
         let keys = &self.work.keys;
-        (2 * self.window).min(keys.spans() * SPAN / CHUNK) * keys.groups() * self.record_bytes()
+        (2 * self.interval).min(keys.spans() * SPAN / CHUNK) * keys.groups() * self.record_bytes()
     }
 
-    fn source(&self, window: &Range<usize>) -> Source {
+    fn source(&self, interval: &Range<usize>) -> Source {
         let Chunked { reverse, parts, ref keys, ref values, .. } = *self.work;
         let mut source = source(keys, values, reverse, parts);
         source.stage("Values", self.affine.as_ref().unwrap_or(values), COLUMN_LANES);
@@ -130,34 +130,34 @@ impl Recurrence<'_> {
         source.constant("WRITES", values.results.len());
         source.constant("FEEDBACK", self.feedback);
         source.constant("INVERTED", self.inverted());
-        let earlier = window.start % (2 * self.window) * keys.groups();
+        let earlier = interval.start % (2 * self.interval) * keys.groups();
         source.parameters.pointer("records", &scratch(earlier * self.record_bytes()), 1);
-        source.parameters.number("first_chunk", window.start);
-        source.parameters.number("end_chunk", window.end);
+        source.parameters.number("first_chunk", interval.start);
+        source.parameters.number("end_chunk", interval.end);
         source
     }
 
-    fn prepare(&self, window: &Range<usize>, limits: &Limits) -> Pass {
-        let (mut source, keys) = (self.source(window), &self.work.keys);
+    fn prepare(&self, interval: &Range<usize>, limits: &Limits) -> Pass {
+        let (mut source, keys) = (self.source(interval), &self.work.keys);
         source.stage("Keys", keys, ROW_LANES);
         source.constant("WARPS", WARPS);
         Pass {
-            blocks: [(keys.groups() * window.len()).div_ceil(WARPS) + 1; 2],
+            blocks: [(keys.groups() * interval.len()).div_ceil(WARPS) + 1; 2],
             threads: 32 * WARPS,
-            is_early: window.start > 0 && limits.early_launches,
+            is_early: interval.start > 0 && limits.early_launches,
             ..source.call("prepare", &[MATRIX, PATCH, RECORD, include_str!("prepare.cu")])
         }
     }
 
     /// The launch that runs each segment, or the one that summarises all but the last.
-    fn recur(&self, window: &Range<usize>, summarises: bool, limits: &Limits) -> Pass {
+    fn recur(&self, interval: &Range<usize>, summarises: bool, limits: &Limits) -> Pass {
         let (Chunked { state, keys, values, checkpoints, .. }, (spans, segments)) =
             (self.work, self.segments);
         let tiles = values.tiles() + if summarises { keys.tiles() } else { 0 };
         let (blocks, record) = (tiles.div_ceil(WARPS), self.record_bytes());
         let depth =
             (FETCHED_BYTES / record).clamp(4, MOST_RECORDS).min(limits.shared_bytes_per_block / record);
-        let (mut source, states) = (self.source(window), scratch(self.all_record_bytes()));
+        let (mut source, states) = (self.source(interval), scratch(self.all_record_bytes()));
         source.stage("State", state, ROW_LANES);
         source.constant("WARPS", tiles.div_ceil(blocks));
         source.constant("DEPTH", depth);

@@ -3,7 +3,7 @@
 // A key and a later probe first meet in a block of 2, 4, 8 or 16 steps. Both are decayed toward the middle of that
 // block, and one product then gives all pairs that meet there. Nothing is divided, so any decay is safe.
 extern "C" __global__ void __launch_bounds__(32 * WARPS) prepare(const Parameters p) {
-    // A later window is prepared while the one before is run. A spare block waits for that, so that the end of this
+    // A later interval is prepared while the one before is run. A spare block waits for that, so that the end of this
     // launch is the end of both.
     if (p.first_chunk == 0 || blockIdx.x == gridDim.x - 1) await_earlier_kernels();
     const i32 job = blockIdx.x * WARPS + warp(), earlier = divide(job, p.groups[0]), chunk = p.first_chunk + earlier;

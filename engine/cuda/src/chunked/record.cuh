@@ -26,7 +26,7 @@ struct Record {
     INLINE Stored& inverse(int write, int from) { return overlap(PROBES, feedback_before(write) * INVERTED + feedback_before(from)); }
 };
 
-// A state's records, by chunk. Only those of the window exist.
+// A state's records, by chunk. Only those of the interval exist.
 INLINE Record* records_of(const Parameters& p, i32 number) {
     return (Record*)p.records + number * (p.end_chunk - p.first_chunk) - p.first_chunk;
 }

@@ -67,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2) recur(const Paramete
 
     Matrix state[KEY_TILES];
     Summary* summaries = (Summary*)p.states + i64(number) * (p.segments - 1);
-    // From one window to the next. Even a warp that repeats a tile has its own, which no other can overwrite early.
+    // From one interval to the next. Even a warp that repeats a tile has its own, which no other can overwrite early.
     Matrix* carried = (Matrix*)p.states + i64(blockIdx.x) * KEY_TILES * blockDim.x + threadIdx.x;
     if (p.first_chunk > 0) EACH(key, KEY_TILES) state[key] = carried[key * blockDim.x];
     else EACH(key, KEY_TILES) {

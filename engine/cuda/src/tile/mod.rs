@@ -80,9 +80,7 @@ pub fn prepare(cuda: &Cuda, looped: &Loop) -> Result<Option<Tiled>> {
         planned(looped, limits).filter(|_| forced != Some(Schedule::Stepped)),
         forced == Some(Schedule::Tile),
     ) {
-        (Some((tile, windows, plan)), is_forced)
-            if is_forced || plan.estimate.cycles < stepped_cycles(looped, limits) =>
-        {
+        (Some((tile, windows, plan)), is_forced) if is_forced || beats_stepping(&plan, looped, limits) => {
             Tiled::new(cuda, tile.clone(), windows.clone(), plan, looped.steps).map(Some)
         }
         (None, true) => {
@@ -117,6 +115,13 @@ impl Tiled {
 fn planned<'a>(looped: &'a Loop, limits: &Limits) -> Option<(&'a Arc<Tile>, &'a Vec<Window>, Plan)> {
     let ((tile, windows), runs_once) = (looped.tile.as_ref()?, looped.steps == 1);
     Some((tile, windows, remembered_plan(tile, windows, Mode { runs_once, rereads: false }, limits)?))
+}
+
+/// Weighing the loops inside a step takes a search for each, which is spared if the other kernels alone are slower.
+fn beats_stepping(plan: &Plan, looped: &Loop, limits: &Limits) -> bool {
+    let others = looped.step.iter().filter(|work| !matches!(work, Work::Loop(_)));
+    plan.estimate.cycles < others.map(|work| cost::launch_cycles(work, limits)).sum()
+        || plan.estimate.cycles < stepped_cycles(looped, limits)
 }
 
 /// One step under the `stepped` schedule.

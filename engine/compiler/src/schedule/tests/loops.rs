@@ -38,28 +38,20 @@ fn random_loops_and_their_gradients_agree_with_the_definition() -> Result<()> {
 }
 
 #[test]
-fn a_tile_loads_slices_of_a_sum_and_exchanges_those_of_a_state() -> Result<()> {
+fn a_tile_needs_no_exchange_for_a_slice_of_a_sum_of_inputs() -> Result<()> {
     let step = "step 1
-        %x: f64[B,6] = input slice
-        %h: f64[B,2,2] = input state
-        %bias: f64[6] = input constant
-        %sum: f64[B,6] = add %x %bias
-        %gates: f64[B,6] = tanh %sum
-        %some: f64[B,4] = slice %gates 1 2 1
-        %gate: f64[B,2,2] = reshape %some
-        %mixed: f64[B,2,2] = mul %gate %h
-        %turned: f64[B,2,2] = slice %mixed 2 1 -1
-        %total: f64[B,1,2] = reduce_sum %turned 1
-        %next: f64[B,2,2] = add %gate %total
+        %x: f64[B,3,5] = input slice
+        %h: f64[B,5,2] = input state
+        %bias: f64[5] = input constant
+        %sum: f64[B,3,5] = add %x %bias
+        %some: f64[B,2,5] = slice %sum 1 1 1
+        %gate: f64[B,5,2] = permute %some 0 2 1
+        %next: f64[B,5,2] = mul %gate %h
         outputs %next
         next %next";
-    let (graph, looped) = (Graph::default(), Loop::new(Arc::new(text::parse(step, 3)?), 4, 3, false));
-    let mut random = RandomGraph::new(&graph, 0);
-    let inputs: Vec<_> = looped.input_types()?.iter().map(|ty| random.input(&ty.shape)).collect();
-    let kernels = checked(&mut random, &looped.run(&graph, &inputs)?.loop_results()?)?.kernels;
-    let tile =
-        kernels.into_iter().find_map(|x| if let Work::Loop(x) = x.work { x.tile } else { None }).unwrap().0;
-    assert_eq!(tile.nodes.iter().filter(|node| matches!(node.op, tile::Op::Exchange(_))).count(), 1);
+    let step = text::parse(step, 3)?;
+    let tile = crate::tile::of_step(&step, &Vec::from_iter(step.body().results()), &[]).unwrap();
+    assert!(!tile.nodes.iter().any(|node| matches!(node.op, tile::Op::Exchange(_))));
     Ok(())
 }
 

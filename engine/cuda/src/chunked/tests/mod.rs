@@ -102,7 +102,7 @@ fn a_long_sequence_is_cut_into_segments() -> Result<()> {
 }
 
 #[test]
-fn the_state_passes_from_window_to_window() -> Result<()> {
+fn the_state_passes_from_interval_to_interval() -> Result<()> {
     // Too short for segments.
     let extent = Extent { steps: 780, batch: 1, keys: 3, values: 2, ..SMALL };
     let launches = check(cells::slow_delta, extent, ROUNDED, 0)?;
