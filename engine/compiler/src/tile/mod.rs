@@ -30,8 +30,9 @@ pub fn of_step(step: &Step, results: &[NodeId], delays: &[(usize, usize)]) -> Op
     let values = body.inline(&graph, results.iter().copied(), |index| Ok(argument(index))).ok()?;
     let roots: Vec<_> = results.iter().map(|&node| values[node]).collect::<Option<_>>()?;
     let carried = step.states().chain(delays.iter().map(|&(late, _)| late));
-    let sunk = slices::sink(&roots, &Vec::from_iter(carried.clone().map(|window| argument(window).id())));
-    let roots: Vec<_> = roots.iter().map(|root| sunk[&root.id()]).collect();
+    let rewritten =
+        slices::push_to_loads(&roots, &Vec::from_iter(carried.clone().map(|window| argument(window).id())));
+    let roots: Vec<_> = roots.iter().map(|root| rewritten[&root.id()]).collect();
 
     let mut draft = Draft::default();
     let mut states = Vec::new();
@@ -55,7 +56,7 @@ pub fn of_step(step: &Step, results: &[NodeId], delays: &[(usize, usize)]) -> Op
     let sources = step.next().chain(delays.iter().map(|&(_, early)| early));
     for ((initial, dimensions), next) in states.into_iter().zip(sources) {
         let value = values[next]
-            .and_then(|value| sunk.get(&value.id()).copied())
+            .and_then(|value| rewritten.get(&value.id()).copied())
             .unwrap_or_else(|| argument(next))
             .reshape(&body.node(initial.window).ty.shape)
             .ok()?;

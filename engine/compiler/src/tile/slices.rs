@@ -10,7 +10,7 @@ use ritornello_ir::{TensorType, Value};
 const DEEPEST: usize = 4;
 
 /// The new value of each ancestor of the roots. The `states` are in registers, and so are no loads.
-pub fn sink<'g>(roots: &[Value<'g>], states: &[NodeId]) -> HashMap<NodeId, Value<'g>> {
+pub fn push_to_loads<'g>(roots: &[Value<'g>], states: &[NodeId]) -> HashMap<NodeId, Value<'g>> {
     let mut new = HashMap::<NodeId, Value<'g>>::default();
     for old in ancestors(roots, |_| false) {
         let inputs: Vec<_> = old.inputs().iter().map(|input| new[&input.id()]).collect();

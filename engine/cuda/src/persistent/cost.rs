@@ -7,7 +7,8 @@ use ritornello_ir::DType;
 use ritornello_ir::scan::Op;
 
 use super::analysis::{Analysis, Matrix};
-use super::tiling::{Choice, MatrixTiling, PACKET, Section, Tiling, WARP};
+use super::matrix::MatrixTiling;
+use super::tiling::{Choice, PACKET, Section, Tiling, WARP};
 use crate::{Limits, Schedule};
 
 /// Warp schedulers in a multiprocessor, each with a tensor core.
@@ -58,8 +59,9 @@ pub fn other_registers(analysis: &Analysis<'_>, tiling: &Tiling, multiplying: us
     let choice = &tiling.choice;
     let collected =
         tiling.sections.iter().filter(|section| choice.schedule == Schedule::Grid && !section.is_direct);
-    let packets = collected
-        .map(|section| batch((choice.team * section.bytes).div_ceil(PACKET * choice.threads()), IN_FLIGHT));
+    let packets = collected.map(|section| {
+        trip_size((choice.team * section.bytes).div_ceil(PACKET * choice.threads()), IN_FLIGHT)
+    });
     let collecting = 4 * packets.max().unwrap_or(0);
     let computing = tiling.slots * (8 + analysis.scan.stores.len());
     26 + lasting + multiplying.max(collecting).max(computing)
@@ -68,8 +70,8 @@ pub fn other_registers(analysis: &Analysis<'_>, tiling: &Tiling, multiplying: us
 /// Packets that a thread of a grid asks for at once.
 pub const IN_FLIGHT: usize = 8;
 
-/// The size of the fewest equal batches of at most `most`.
-pub fn batch(count: usize, most: usize) -> usize {
+/// What each trip takes, when `count` are read in the fewest equal trips of at most `most`.
+pub fn trip_size(count: usize, most: usize) -> usize {
     count.div_ceil(count.div_ceil(most))
 }
 

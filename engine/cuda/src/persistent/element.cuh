@@ -86,16 +86,16 @@ struct Prefetcher {
 
 // `prefetch.global.L1` leaves the load as slow as before, so a byte is copied to a word that nothing reads.
 template <int COUNT> INLINE void prefetch(Prefetcher (&prefetchers)[COUNT], int step) {
-    static_assert(SINKS % COUNT == 0);
-    const u32 first = u32(step) * COUNT % SINKS;
+    static_assert(DISCARDS % COUNT == 0);
+    const u32 first = u32(step) * COUNT % DISCARDS;
     // No two copies to one word may be under way.
     bool reuses = false;
     EACH(i, COUNT) reuses |= first == 0 && step < prefetchers[i].until;
     if (reuses) asm volatile("cp.async.wait_all;");
     EACH(i, COUNT) {
         auto& [address, stride, until] = prefetchers[i];
-        const u32 sink = shared_address(shared + SINKS_AT) + 4 * ((first + i) * THREADS + threadIdx.x);
-        if (step < until) asm volatile("cp.async.ca.shared.global [%0], [%1], 4, 1;" : : "r"(sink), "l"(u64(address) & ~3ull));
+        const u32 discard = shared_address(shared + DISCARDS_AT) + 4 * ((first + i) * THREADS + threadIdx.x);
+        if (step < until) asm volatile("cp.async.ca.shared.global [%0], [%1], 4, 1;" : : "r"(discard), "l"(u64(address) & ~3ull));
         if (step + Prefetcher::STEPS_FURTHER < until)
             asm volatile("prefetch.global.L2 [%0];" : : "l"(address + Prefetcher::STEPS_FURTHER * stride));
         address += stride;

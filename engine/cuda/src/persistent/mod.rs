@@ -8,6 +8,7 @@
 mod analysis;
 mod cost;
 mod kernels;
+mod matrix;
 mod search;
 mod source;
 mod step;

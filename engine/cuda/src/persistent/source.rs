@@ -4,9 +4,10 @@ use ritornello_ir::scan::Op;
 
 use super::analysis::{Analysis, Matrix};
 use super::cost::IN_FLIGHT;
+use super::matrix::MatrixTiling;
 use super::step::StepWriter;
 use super::text::indented;
-use super::tiling::{Choice, MatrixTiling, SINKS, Section, Tiling};
+use super::tiling::{Choice, DISCARDS, Section, Tiling};
 use super::traffic::{Traffic, views};
 use crate::codegen::expression::storage_type;
 use crate::codegen::{MMA, factor_type};
@@ -51,10 +52,10 @@ fn constants(analysis: &Analysis<'_>, tiling: &Tiling) -> Vec<String> {
         ("IN_FLIGHT", IN_FLIGHT),
         ("INBOXES", choice.inboxes()),
         ("INBOX_BYTES", tiling.inbox_bytes),
-        ("MAIL_BYTES", tiling.round_bytes),
+        ("ROUND_BYTES", tiling.round_bytes),
         ("EXCHANGE_AT", tiling.exchange_at),
-        ("SINKS", SINKS),
-        ("SINKS_AT", tiling.sinks_at),
+        ("DISCARDS", DISCARDS),
+        ("DISCARDS_AT", tiling.discards_at),
         ("VIEWS", views(analysis.scan).len()),
     ];
     let constants = constants.map(|(name, value)| format!("constexpr int {name} = {value};"));

@@ -39,7 +39,10 @@ impl StepWriter<'_> {
         for stage in 1..last {
             let work = self.compute(&[stage], self.stage(stage, "t"));
             let traffic = each_coord(self.traffic.of_stage(stage));
-            turn.extend([self.receive(stage - 1), work, self.send(stage, "t"), traffic].concat());
+            turn.extend(
+                [self.receive(stage - 1), self.combine(stage - 1), work, self.send(stage, "t"), traffic]
+                    .concat(),
+            );
         }
         turn.extend(self.end_of_step(prefetches));
         lines.extend(block("for (int t = 0; t < steps; ++t)", [turn, self.traffic.advance()].concat()));
@@ -60,11 +63,13 @@ impl StepWriter<'_> {
         }
         let work = self.compute(&[last, 0], [work, self.stage(0, "t + 1")].concat());
         let traffic = [traffic, self.traffic.of_stage(0)].concat();
-        let mut lines = [self.receive(last - 1), work, self.send(0, "t + 1"), each_coord(traffic)].concat();
         // Loads return in order, so a grid collects its mail before it prefetches.
-        let at = if self.tiling.choice.schedule == Schedule::Grid { 1 } else { lines.len() };
-        lines.splice(at..at, prefetches);
-        lines
+        let (early, late) = match self.tiling.choice.schedule {
+            Schedule::Grid => (prefetches, Lines::new()),
+            _ => (Lines::new(), prefetches),
+        };
+        let sent = [self.send(0, "t + 1"), each_coord(traffic), late].concat();
+        [self.receive(last - 1), early, self.combine(last - 1), work, sent].concat()
     }
 
     fn declarations(&self) -> Lines {
@@ -169,8 +174,13 @@ impl StepWriter<'_> {
     }
 
     fn receive(&self, exchange: usize) -> Lines {
+        vec![format!("team.receive<{}>({exchange}, t);", self.sections(exchange))]
+    }
+
+    /// The products and the reductions of what has been received.
+    fn combine(&self, exchange: usize) -> Lines {
         let inbox = |section: usize| format!("team.inbox<Section{section}>(t)");
-        let mut lines = vec![format!("team.receive<{}>({exchange}, t);", self.sections(exchange))];
+        let mut lines = Lines::new();
         for (index, _) in self.analysis.matrices.iter().enumerate().filter(|(_, m)| m.exchange == exchange) {
             lines.push(format!("matrix{index}.multiply<Section{index}>(team, t);"));
         }

@@ -155,7 +155,7 @@ struct Team {
 struct Team {
     u8* mail;
 
-    INLINE Team(u8* all_mail) : mail(all_mail + team() * 2 * MAIL_BYTES) {
+    INLINE Team(u8* all_mail) : mail(all_mail + team() * 2 * ROUND_BYTES) {
         clear_inboxes();
         __syncthreads();
     }
@@ -195,7 +195,7 @@ struct Team {
   private:
     static INLINE u32 mark(int round) { return ~round >> 1 & 1; }
 
-    template <class S> INLINE uint4* slot(int round) const { return (uint4*)(mail + (round & 1) * MAIL_BYTES + S::MAIL_AT); }
+    template <class S> INLINE uint4* slot(int round) const { return (uint4*)(mail + (round & 1) * ROUND_BYTES + S::MAIL_AT); }
 
     // A packet must arrive whole, which PTX promises for `.b128`. Before CUDA 12.3 there is only the vector form,
     // which becomes the same instruction.

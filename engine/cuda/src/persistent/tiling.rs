@@ -7,16 +7,15 @@ use ritornello_ir::scan::NodeIndex;
 
 use super::analysis::{Analysis, Matrix};
 use super::cost;
+use super::matrix::{MatrixTiling, REGISTERS_PER_PIECE};
 use crate::{Limits, Schedule};
 
 /// The bytes that vectors travel in.
 pub const PACKET: usize = 16;
 const WORDS_PER_PACKET: usize = PACKET / size_of::<f32>();
 pub const WARP: usize = 32;
-/// Registers in which a thread holds its part of one tile and K tile of a matrix.
-const REGISTERS_PER_PIECE: usize = 8;
 /// The words that a thread's prefetches fill in turn.
-pub const SINKS: usize = 4;
+pub const DISCARDS: usize = 4;
 
 /// The free choices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,24 +51,9 @@ pub struct Tiling {
     pub round_bytes: usize,
     /// Where a cluster's barriers or a grid's outbox lie in shared memory.
     pub exchange_at: usize,
-    pub sinks_at: usize,
+    pub discards_at: usize,
     pub shared_bytes: usize,
     pub packed_bytes: usize,
-}
-
-/// How a block's warps share a matrix. The terms are those of `matrix.cuh`.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct MatrixTiling {
-    pub across: usize,
-    pub along: usize,
-    pub tiles: usize,
-    pub k_tiles: usize,
-    /// The K tiles in registers. The others are in shared memory.
-    pub held: usize,
-    pub scalar: bool,
-    pub spill_at: usize,
-    pub sums_at: usize,
-    pub packed_at: usize,
 }
 
 /// A part of an inbox.
@@ -109,65 +93,8 @@ impl Choice {
         if self.schedule == Schedule::Cluster { 2 } else { 1 }
     }
 
-    fn sink_bytes(&self) -> usize {
-        SINKS * self.threads() * size_of::<u32>()
-    }
-}
-
-impl MatrixTiling {
-    pub fn workers(&self) -> usize {
-        self.across * self.along * WARP
-    }
-
-    /// A block's bytes for that many K tiles of each warp.
-    pub fn bytes(&self, k_tiles: usize) -> usize {
-        k_tiles * self.tiles * self.workers() * REGISTERS_PER_PIECE * size_of::<u32>()
-    }
-
-    fn sums_bytes(&self, choice: &Choice) -> usize {
-        self.along * choice.rows * (self.across * self.tiles * 16 + 4) * size_of::<f32>()
-    }
-
-    /// The fastest way to share `tiles` by `k_tiles` among the warps, if possible in `room` of shared memory.
-    /// `spare` gives the registers that are left for weights, when multiplying takes a given number.
-    fn best(
-        choice: &Choice,
-        matrix: &Matrix,
-        [tiles, k_tiles]: [usize; 2],
-        room: usize,
-        spare: impl Fn(usize) -> Option<usize>,
-    ) -> Option<Self> {
-        let most_across = if choice.direct { 1 } else { choice.warps.min(tiles) };
-        let shapes = (1..=most_across).filter_map(|across| {
-            let (tiles_each, k_tiles_each) =
-                (tiles.div_ceil(across), k_tiles.div_ceil(choice.warps / across));
-            let shape = Self {
-                across: tiles.div_ceil(tiles_each),
-                along: k_tiles.div_ceil(k_tiles_each),
-                tiles: tiles_each,
-                k_tiles: k_tiles_each,
-                scalar: !choice.direct && choice.rows <= cost::most_scalar_rows(matrix),
-                ..Self::default()
-            };
-            let held = spare(shape.working_registers(choice, matrix))? / (tiles_each * REGISTERS_PER_PIECE);
-            Some(Self { held: held.min(k_tiles_each), ..shape })
-        });
-        let cycles = |shape: &Self| cost::product_cycles(choice, matrix, shape);
-        let overflows =
-            |shape: &Self| shape.sums_bytes(choice) + shape.bytes(shape.k_tiles - shape.held) > room;
-        shapes.min_by(|a, b| overflows(a).cmp(&overflows(b)).then(cycles(a).total_cmp(&cycles(b))))
-    }
-
-    /// Sums and operands that a thread holds while it multiplies.
-    fn working_registers(&self, choice: &Choice, matrix: &Matrix) -> usize {
-        let n_tiles = choice.rows.div_ceil(8);
-        let packets =
-            n_tiles * if choice.direct { cost::batch(self.k_tiles, cost::IN_FLIGHT / n_tiles) } else { 1 };
-        match (self.scalar, matrix.is_split) {
-            (true, _) => choice.rows * (2 * self.tiles + 4),
-            (_, true) => 8 * self.tiles * n_tiles + 4 * (n_tiles + packets) + 8,
-            _ => (4 * self.tiles * n_tiles).max(16) + 4 * packets,
-        }
+    fn discard_bytes(&self) -> usize {
+        DISCARDS * self.threads() * size_of::<u32>()
     }
 }
 
@@ -185,7 +112,7 @@ impl Tiling {
             inbox_bytes: 0,
             round_bytes: 0,
             exchange_at: 0,
-            sinks_at: 0,
+            discards_at: 0,
             shared_bytes: 0,
             packed_bytes: 0,
         };
@@ -224,7 +151,7 @@ impl Tiling {
             let spare =
                 |working| Some(self.spare_registers(analysis, limits, working)? / analysis.matrices.len());
             let inboxes = if choice.direct { 0 } else { choice.inboxes() * choice.team };
-            let taken = (inboxes + 1) * packets * choice.rows * PACKET + choice.sink_bytes();
+            let taken = (inboxes + 1) * packets * choice.rows * PACKET + choice.discard_bytes();
             let (sizes, room) = (
                 [tiles, (packets * choice.team).div_ceil(4)],
                 limits.shared_bytes_per_block.saturating_sub(taken),
@@ -300,7 +227,7 @@ impl Tiling {
             Schedule::Grid => self.outbox_bytes(),
             _ => 0,
         });
-        self.sinks_at = take(choice.sink_bytes());
+        self.discards_at = take(choice.discard_bytes());
         for shape in &mut self.matrices {
             shape.sums_at = take(shape.sums_bytes(&choice));
             shape.spill_at = take(shape.bytes(shape.k_tiles - shape.held));
