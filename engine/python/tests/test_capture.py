@@ -118,15 +118,23 @@ def test_a_cell_with_a_matrix_for_each_row(cell, device, assert_as_loop):
     ids=str,
 )
 @pytest.mark.parametrize("channels", [2, 18])
-def test_a_convolution_of_the_state(settings, channels, device, assert_as_loop):
-    conv = torch.nn.Conv2d(channels, channels, 3, **settings, device=device)
+def test_a_convolution_of_the_state(settings, channels, device):
+    def outcome(run, dtype):
+        torch.manual_seed(0)
+        conv = torch.nn.Conv2d(channels, channels, 3, **settings).to(device, dtype)
 
-    def cell(x, h):
-        y = conv(h).tanh()
-        return y, x + y.mean((2, 3), keepdim=True) * h
+        def cell(x, h):
+            y = conv(h).tanh()
+            return y, x + y.mean((2, 3), keepdim=True) * h
 
-    xs, h = (torch.randn(*steps, 2, channels, 9, 12, device=device, requires_grad=True) for steps in [(3,), ()])
-    assert_as_loop(cell, xs, h, *conv.parameters())
+        xs, h = (torch.randn(*steps, 2, channels, 9, 12).to(device, dtype).requires_grad_() for steps in [(3,), ()])
+        results = run(cell, xs, h)
+        weights = [torch.randn(result.shape).to(result) for result in results]
+        return *results, *torch.autograd.grad(results, [xs, h, *conv.parameters()], weights)
+
+    # A filter's gradient adds up hundreds of terms, so its rounding follows the size of the tensor and not of the element.
+    for got, want in zip(outcome(scan, torch.float32), outcome(plain_loop, torch.float64), strict=True):
+        assert (got - want).abs().max() < 1e-5 * want.square().mean().sqrt()
 
 
 @pytest.mark.parametrize("length", [65, 288, 1100])
