@@ -1,6 +1,7 @@
 //! The NetDef format and the plugin interface of Ritornello.
 
 mod build;
+pub mod links;
 pub mod names;
 pub mod text;
 

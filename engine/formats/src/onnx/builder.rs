@@ -48,12 +48,15 @@ impl Builder {
     }
 
     /// Adds an operator with these outputs.
-    pub fn write(&self, mut def: OperatorDef, outputs: impl IntoIterator<Item = impl Into<String>>) {
+    pub fn write(&self, def: OperatorDef, outputs: impl IntoIterator<Item = impl Into<String>>) {
+        self.add(OperatorDef { output: outputs.into_iter().map(Into::into).collect(), ..def });
+    }
+
+    /// Adds an operator that has its outputs.
+    pub fn add(&self, mut def: OperatorDef) {
         // An argument is large, and a model may have thousands of operators with one each.
         def.arg.shrink_to_fit();
-        self.ops
-            .borrow_mut()
-            .push(OperatorDef { output: outputs.into_iter().map(Into::into).collect(), ..def });
+        self.ops.borrow_mut().push(def);
     }
 
     /// Adds an operator, and returns a new blob for each of the `roles` of its outputs.

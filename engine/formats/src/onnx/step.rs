@@ -1,5 +1,7 @@
 //! Writing a `RecurrentNetwork`.
 
+use ritornello_schemas::links::{Network, State};
+
 use super::Result;
 use super::builder::{Builder, captures, op};
 
@@ -21,36 +23,26 @@ pub fn write_loop(
     initial: &[String],
     step: impl FnOnce(&[String], &[String]) -> Result<Vec<String>>,
 ) -> Result<Vec<Trail>> {
-    let names = |count: usize, role: &str| Vec::from_iter((0..count).map(|_| builder.fresh(role)));
-    let (rows, count) = (names(sequences.len(), "row"), initial.len());
-    let [buffers, previous, next, steps, last] =
-        ["state", "previous", "next", "steps", "last"].map(|role| names(count, role));
+    let rows = Vec::from_iter(sequences.iter().map(|_| builder.fresh("row")));
+    let state = |initial: &String| {
+        let [buffer, previous, next, steps, last] =
+            ["state", "previous", "next", "steps", "last"].map(|role| builder.fresh(role));
+        State { initial: initial.clone(), buffer, previous, next, steps, last }
+    };
+    let states = Vec::from_iter(initial.iter().map(state));
+    let previous = Vec::from_iter(states.iter().map(|state| state.previous.clone()));
     let (step_net, ()) = builder.net("step", || {
-        step(&rows, &previous)?
-            .iter()
-            .zip(&next)
-            .for_each(|(value, next)| builder.write(op("Copy", [value]), [next]));
+        for (value, state) in step(&rows, &previous)?.iter().zip(&states) {
+            builder.write(op("Copy", [value]), [&state.next]);
+        }
         Ok(())
     })?;
 
-    let internal = [rows, previous, next].concat();
-    let mut inputs = [sequences, initial].concat();
-    inputs.extend(captures(&step_net, &[&internal[..], &inputs].concat()));
-    let aliases = [&steps[..], &last].concat();
-    let def = op("RecurrentNetwork", inputs)
-        .with("step_net", step_net)
-        .with("timestep", builder.fresh("timestep"))
-        .with("recurrent_states", buffers.clone())
-        .with(
-            "initial_recurrent_state_ids",
-            Vec::from_iter((0..count).map(|state| (sequences.len() + state) as i64)),
-        )
-        .with("link_internal", internal)
-        .with("link_external", [sequences, &buffers, &buffers].concat())
-        .with("link_offset", [vec![0; sequences.len() + count], vec![1; count]].concat())
-        .with("alias_src", [&buffers[..], &buffers].concat())
-        .with("alias_dst", aliases.clone())
-        .with("alias_offset", [vec![1; count], vec![-1; count]].concat());
-    builder.write(def, aliases.into_iter().chain([builder.fresh("tape")]));
-    Ok(steps.into_iter().zip(last).map(|(steps, last)| Trail { steps, last }).collect())
+    let trails = states.iter().map(|state| Trail { steps: state.steps.clone(), last: state.last.clone() });
+    let (trails, constants) =
+        (trails.collect(), captures(&step_net, &[&rows, &previous, sequences, initial].concat()));
+    let sequences = sequences.iter().cloned().zip(rows).collect();
+    let [timestep, tape] = ["timestep", "tape"].map(|role| builder.fresh(role));
+    builder.add(Network { step_net, sequences, states, constants, timestep, tape }.into());
+    Ok(trails)
 }

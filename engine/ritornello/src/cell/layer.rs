@@ -1,6 +1,7 @@
 //! From a finished cell to nets.
 
 use ritornello_core::{bail, ensure};
+use ritornello_schemas::links::{self, Network};
 
 use super::draft::{Draft, Fill, State};
 use crate::Result;
@@ -82,40 +83,29 @@ fn next(state: &State) -> String {
     format!("{}/next", state.inner)
 }
 
-fn buffer(state: &State) -> String {
-    format!("{}/rows", state.inner)
-}
-
 fn net(draft: &Draft, step: Vec<OperatorDef>) -> NetDef {
-    let Draft { inputs, states, weights, lengths, .. } = draft;
-    let mut links: Vec<_> =
-        inputs.iter().map(|input| (input.row.blob.clone(), (input.blob.clone(), 0))).collect();
-    let mut aliases = Vec::new();
-    for state in states {
-        links.extend([(state.previous.blob.clone(), (buffer(state), 0)), (next(state), (buffer(state), 1))]);
-        aliases.extend([(state.blob.clone(), (buffer(state), 1)), (state.last(), (buffer(state), -1))]);
-    }
-    let (internals, (externals, link_offsets)): (Vec<String>, (Vec<String>, Vec<i64>)) =
-        links.into_iter().unzip();
-    let (outputs, (sources, alias_offsets)): (Vec<String>, (Vec<String>, Vec<i64>)) =
-        aliases.into_iter().unzip();
-    let read = (inputs.iter().map(|input| input.blob.clone()))
-        .chain(states.iter().map(State::initial))
-        .chain(weights.iter().map(|weight| weight.blob.clone()))
-        .chain(lengths.clone());
-    let initial_ids: Vec<i64> = (inputs.len() as i64..).take(states.len()).collect();
-    let operator = OperatorDef::new("RecurrentNetwork", read, outputs.iter().chain([&draft.inner("tape")]))
-        .with("step_net", NetDef::new(format!("{}_step", draft.name), step))
-        .with("timestep", draft.inner("timestep"))
-        .with("recurrent_states", states.iter().map(buffer).collect::<Vec<_>>())
-        .with("initial_recurrent_state_ids", initial_ids)
-        .with("link_internal", internals)
-        .with("link_external", externals)
-        .with("link_offset", link_offsets)
-        .with("alias_src", sources)
-        .with("alias_dst", outputs)
-        .with("alias_offset", alias_offsets);
-    NetDef::new(&draft.name, [operator])
+    let state = |state: &State| links::State {
+        initial: state.initial(),
+        buffer: format!("{}/rows", state.inner),
+        previous: state.previous.blob.clone(),
+        next: next(state),
+        steps: state.blob.clone(),
+        last: state.last(),
+    };
+    let network = Network {
+        step_net: NetDef::new(format!("{}_step", draft.name), step),
+        sequences: draft.inputs.iter().map(|input| (input.blob.clone(), input.row.blob.clone())).collect(),
+        states: draft.states.iter().map(state).collect(),
+        constants: draft
+            .weights
+            .iter()
+            .map(|weight| weight.blob.clone())
+            .chain(draft.lengths.clone())
+            .collect(),
+        timestep: draft.inner("timestep"),
+        tape: draft.inner("tape"),
+    };
+    NetDef::new(&draft.name, [network.into()])
 }
 
 fn init(draft: &Draft) -> NetDef {
