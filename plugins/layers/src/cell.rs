@@ -1,7 +1,4 @@
 //! The formulas of the four cells.
-//!
-//! A step has a linear part, [`Cell::sums`], and an elementwise one, [`Cell::update`]. The tape holds what passes
-//! between them, so the backward step repeats no product.
 
 use ritornello_core::ir::Value;
 use ritornello_core::{Result, bail};
@@ -41,49 +38,32 @@ impl Cell {
         if self == Self::Lstm { 2 } else { 1 }
     }
 
-    /// How many values [`Self::sums`] gives.
-    pub(crate) fn sum_count(self) -> usize {
-        if self == Self::Gru { 3 } else { 1 }
-    }
-
-    /// Both biases, as far as they can be added before the loop. A GRU's reset gate scales the rest.
-    pub(crate) fn joint_bias<'g>(self, input: Value<'g>, recurrent: Value<'g>) -> Result<Value<'g>> {
-        if self != Self::Gru {
-            return Ok(input + recurrent);
-        }
-        let [gates, new] = gates_and_new(recurrent)?;
-        Ok(input + Value::concat(&[gates, new.full_like(0)], 0)?)
-    }
-
-    /// The gates before their activations. `from_input` includes the joint bias.
-    pub(crate) fn sums<'g>(
+    /// The states after a step, from the products of the input and of the hidden state, and the bias of each.
+    pub(crate) fn next<'g>(
         self,
-        [from_input, hidden, matrix, bias]: [Value<'g>; 4],
+        [from_input, from_hidden]: [Value<'g>; 2],
+        [input_bias, bias]: [Value<'g>; 2],
+        states: &[Value<'g>],
     ) -> Result<Vec<Value<'g>>> {
-        let from_hidden = hidden.matmul(matrix.transpose()?)?;
-        if self != Self::Gru {
-            return Ok(vec![from_input + from_hidden]);
-        }
-        let [input_gates, input_new] = gates_and_new(from_input)?;
-        let [hidden_gates, hidden_new] = gates_and_new(from_hidden)?;
-        let [_, bias_new] = gates_and_new(bias)?;
-        Ok(vec![input_gates + hidden_gates, input_new, hidden_new + bias_new])
-    }
-
-    /// The states after a step.
-    pub(crate) fn update<'g>(self, sums: &[Value<'g>], states: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+        // The biases join the input's product, which is done before the loop.
+        let sum = || from_input + (input_bias + bias) + from_hidden;
         Ok(match self {
             // Unlike a maximum, this lets a NaN show.
-            Self::Relu => vec![sums[0].le(0).select(sums[0].full_like(0), sums[0])],
-            Self::Tanh => vec![sums[0].tanh()],
+            Self::Relu => vec![sum().le(0).select(sum().full_like(0), sum())],
+            Self::Tanh => vec![sum().tanh()],
             Self::Lstm => {
-                let [input, forget, candidate, output] = sums[0].chunks(1)?;
+                let [input, forget, candidate, output] = sum().chunks(1)?;
                 let cell = forget.sigmoid() * states[1] + input.sigmoid() * candidate.tanh();
                 vec![output.sigmoid() * cell.tanh(), cell]
             }
             Self::Gru => {
-                let [reset, update] = sums[0].chunks(1)?.map(Value::sigmoid);
-                let new = (sums[1] + reset * sums[2]).tanh();
+                // The reset gate scales the last third of the recurrent bias.
+                let [bias_gates, bias_new] = gates_and_new(bias)?;
+                let joint_bias = input_bias + Value::concat(&[bias_gates, bias_new.full_like(0)], 0)?;
+                let [input_gates, input_new] = gates_and_new(from_input + joint_bias)?;
+                let [hidden_gates, hidden_new] = gates_and_new(from_hidden)?;
+                let [reset, update] = (input_gates + hidden_gates).chunks(1)?.map(Value::sigmoid);
+                let new = (input_new + reset * (hidden_new + bias_new)).tanh();
                 vec![new + update * (states[0] - new)]
             }
         })

@@ -28,7 +28,7 @@ pub fn forward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
         let mut outputs = Vec::new();
         for index in layer * directions..(layer + 1) * directions {
             let input = Flow { sequence, states: states_of(&call, [h0, c0], index)? };
-            let output = Pass::new(&call, weights, index)?.forward(input, &tape)?;
+            let output = Pass::new(&call, weights, index, input)?.forward(&tape)?;
             outputs.push(output.sequence);
             finals.push(output.states);
         }
@@ -58,13 +58,14 @@ pub fn backward<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     // Both are gathered from the last pass to the first.
     let (mut d_initials, mut d_weights) = (Vec::new(), Vec::new());
     for layer in (0..layers).rev() {
-        let input = if layer == 0 { x } else { tape.load(input_key(layer))? };
-        let mut d_input = input.full_like(0);
+        let sequence = if layer == 0 { x } else { tape.load(input_key(layer))? };
+        let mut d_input = sequence.full_like(0);
         for direction in (0..directions).rev() {
             let index = layer * directions + direction;
+            let input = Flow { sequence, states: states_of(&call, [h0, c0], index)? };
             let sequence = gradient.slice(2, direction * hidden..(direction + 1) * hidden)?;
             let d_output = Flow { sequence, states: states_of(&call, arriving, index)? };
-            let (leaving, parts) = Pass::new(&call, weights, index)?.backward(input, d_output, &tape)?;
+            let (leaving, parts) = Pass::new(&call, weights, index, input)?.backward(d_output, &tape)?;
             d_input = d_input + leaving.sequence;
             d_initials.push(leaving.states);
             d_weights.push(parts);

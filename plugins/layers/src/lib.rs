@@ -1,7 +1,6 @@
 //! Internal to Ritornello: stacked recurrent layers, with all weights in one flat tensor as cuDNN lays them out.
 //!
-//! There is no kernel here. Each layer and direction is a loop for the step compiler, and its backward loop is
-//! the derivative of the same formulas.
+//! There is no kernel here. Each layer and direction is a step, which the compiler fuses and differentiates like any other.
 
 mod cell;
 mod layers;

@@ -47,6 +47,10 @@ impl<'a, 'g> ScratchBlob<'a, 'g> {
         op.graph().literal(Array::vector(&words))
     }
 
+    pub fn is_kept(&self) -> bool {
+        self.target.is_some()
+    }
+
     pub fn save(&self, key: impl Display, value: Value<'g>) {
         if let Some(target) = self.target {
             self.op.write(&member_name(target, &key.to_string()), value);

@@ -112,9 +112,10 @@ fn the_sizes_told_beforehand_are_those_of_the_tape() {
         Model::from_net(stack.training()).inputs(stack.inputs()).options(Options::default().fuse(Fuse::Off));
     let mut session = model.build().unwrap().session().unwrap();
     let [forward, backward] = [0, 1].map(|index| session.sizes().unwrap()[index].bytes.unwrap());
-    // Each pass keeps four gates and two states, and the second layer its input and a mask of that.
-    let unit = stack.steps * stack.batch * stack.hidden;
-    assert_eq!((forward.tape, forward.mask, forward.random_state), ((4 * 6 + 2) * unit * 4, 2 * unit, 16));
+    // Each pass keeps four gates and the history of two states, and the second layer its input and a mask of that.
+    let [steps, history] = [stack.steps, stack.steps + 1].map(|rows| rows * stack.batch * stack.hidden);
+    let tape = 4 * (4 * steps + 2 * history) + 2 * steps;
+    assert_eq!((forward.tape, forward.mask, forward.random_state), (tape * 4, 2 * steps, 16));
     assert!(forward.workspace > 0 && backward.workspace > 0 && backward.tape == 0);
     session.run().unwrap();
     assert_eq!(session.explain().loops[0].tape_bytes, Some(forward.tape + forward.mask));
