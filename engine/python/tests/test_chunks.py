@@ -9,7 +9,7 @@ import pytest
 import ritornello
 import torch
 from loops import python_loop
-from ritornello.torch import explain, scan
+from ritornello.torch import explain, save, scan
 from torch.utils._pytree import tree_leaves, tree_map
 
 KEYS, VALUES = 72, 56
@@ -57,6 +57,24 @@ def keys_last(x, s):
     return (s @ q[..., None]).squeeze(-1), s
 
 
+def transition(x, s):
+    q, k, v, decay, rate = (part.to(s.dtype) for part in x)
+    erase = torch.eye(KEYS, device=s.device).to(s.dtype) - rate[..., None, None] * outer(k, k)
+    s = erase @ torch.diag_embed(decay) @ s + outer(k, v)
+    return read(q, s), s
+
+
+def transition_last(x, s):
+    q, k, v, decay, _ = x
+    s = s * decay[..., None, :] - s @ (k[..., None] @ q[..., None, :]).to(s.dtype) + outer(v, k)
+    return (s * q[..., None, :]).sum(-1), s
+
+
+def flattened(x, s):
+    y, s = gated_attention(x, s.unflatten(-1, (KEYS, VALUES)))
+    return y, s.flatten(-2)
+
+
 def two_writes(x, s):
     q, k, v, decay, rate = x
     for key in k, q * decay:
@@ -89,14 +107,16 @@ def diagonal(x, h):
 
 STATES = {
     keys_last: [(VALUES, KEYS)],
+    transition_last: [(VALUES, KEYS)],
+    flattened: [(KEYS * VALUES,)],
     stabilised: [(KEYS, VALUES), (KEYS,), ()],
     diagonal: [(KEYS,)],
 }
 
 
-def problem(cell, dtype, steps, batch=3, heads=2):
+def problem(cell, dtype, steps, batch=3, heads=2, device="cuda"):
     def normal(*shape):
-        return torch.randn(*shape, device="cuda") / KEYS**0.5
+        return torch.randn(*shape, device=device) / KEYS**0.5
 
     q, k, v = (normal(steps, batch, heads, width) for width in (KEYS, KEYS, VALUES))
     decay = 1 - torch.rand_like(k) / min(steps, 500)
@@ -127,7 +147,20 @@ def worst_error(cell, xs, state, **options):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1.5e-2)])
-@pytest.mark.parametrize("cell", [gated_attention, delta_by_einsum, keys_last, two_writes, own_gradient, diagonal])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        gated_attention,
+        delta_by_einsum,
+        keys_last,
+        transition,
+        transition_last,
+        flattened,
+        two_writes,
+        own_gradient,
+        diagonal,
+    ],
+)
 def test_any_spelling_is_chunked(cell, dtype, tolerance):
     xs, state = problem(cell, dtype, steps=131)
     assert_explains("schedule  chunked", cell, xs, state)
@@ -147,6 +180,26 @@ def test_padding_and_resets_let_nothing_through(cell):
         x.detach()[47:, 1:] = torch.nan
     assert_explains("schedule  chunked", cell, xs, state)
     assert worst_error(cell, xs, state, **options) < 1e-5
+
+
+@pytest.mark.parametrize("cell", [transition, transition_last])
+def test_padding_stays_out_of_a_transition(cell, device):
+    xs, state = problem(cell, torch.float32, steps=5, device=device)
+    for x in xs:
+        x.detach()[2:, 1:] = torch.nan
+    assert worst_error(cell, xs, state, lengths=torch.tensor([5, 1, 2])) < 1e-5
+
+
+def test_an_identity_that_the_cell_makes_is_no_weight_and_may_be_written_to(tmp_path):
+    def written(x, s):
+        mixer = torch.eye(KEYS).to(s.dtype)
+        mixer[0] += x[0].new_ones(KEYS)
+        return transition(x, (mixer / 2) @ s)
+
+    xs, state = problem(written, torch.float32, steps=2, device="cpu")
+    save(written, xs, state, tmp_path / "net.pbtxt", tmp_path / "init.pbtxt")
+    assert "input constant" not in (tmp_path / "net.pbtxt").read_text()
+    assert worst_error(written, xs, state) < 1e-5
 
 
 @pytest.mark.cuda

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ritornello_core::compiler::steps::without_transitions;
 use ritornello_core::ir::graph::Loop;
 use ritornello_core::ir::{DType, Value, text};
 use ritornello_core::{Arg, Lowering, Result, Sample, Schema, ensure, register};
@@ -51,7 +52,7 @@ fn lower<'g>(op: &Lowering<'g>) -> Result<Vec<Value<'g>>> {
     // Random numbers need more than a half type has.
     let float =
         if op.float_type().is_half() && source.contains("= uniform ") { DType::F32 } else { op.float_type() };
-    let step = Arc::new(text::parse_as(source, batch, float)?);
+    let step = Arc::new(without_transitions(text::parse_as(source, batch, float)?)?);
     let (slices, inputs) = (step.slices().len(), step.time());
     ensure!(slices == sequences, "the step reads {slices} sequences, but `sequences` is {sequences}");
     ensure!(inputs == given.len(), "the step takes {inputs} inputs, but got {}", given.len());

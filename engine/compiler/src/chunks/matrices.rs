@@ -126,12 +126,12 @@ impl<'g> Matrices<'g> {
                 product(&operand(0)?, &[divisor.reciprocal().ok_or_else(nonlinear)?])
             }
             Function::Select => {
-                let is_uniform = |&gate: &Value<'g>| !(Axis::Keys.varies(gate) || Axis::Values.varies(gate));
-                let gate = views::vector(value.input(0), frame).filter(is_uniform);
-                let gate = gate.ok_or_else(|| Refusal::of(value, "selects within a matrix"))?;
-                let gated =
-                    |terms: Vec<Term<'g>>, gate| terms.iter().map(|x| x.gated(gate)).collect::<Vec<_>>();
-                [gated(operand(1)?, gate), gated(operand(2)?, !gate)].concat()
+                let is_vector = |&gate: &Value<'g>| !(Axis::Keys.varies(gate) && Axis::Values.varies(gate));
+                let gate = views::vector(value.input(0), frame).filter(is_vector);
+                let gate = gate.ok_or_else(|| Refusal::of(value, "selects single elements of a matrix"))?;
+                let selected =
+                    |terms: Vec<Term<'g>>, gate| terms.iter().map(|x| x.selected(gate)).collect::<Vec<_>>();
+                [selected(operand(1)?, gate), selected(operand(2)?, !gate)].concat()
             }
             _ => return Err(nonlinear()),
         };

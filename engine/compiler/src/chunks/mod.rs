@@ -63,51 +63,60 @@ impl<'g> Chunker<'g> {
         results: &[Op],
     ) -> Result<Option<Vec<Value<'g>>>> {
         let (step, needed) = (&looped.step, looped.step.needed_by(results));
-        let mut states = self.candidates(step);
+        let mut states = largest_states(step);
         states.retain(|state| needed.contains(state));
-        if states.is_empty() || looped.steps < 2 {
-            return Ok(None);
-        }
+        let Some(&state) = states.first().filter(|_| looped.steps > 1) else { return Ok(None) };
+        let replayed = inputs.iter().find_map(|input| self.histories.get(&input.base().id()));
+        let inherited =
+            replayed.map(|pass| pass.frame.clone()).filter(|x| x.count() == inputs[state].count());
+        let is_gradient = inherited.is_some();
+        let frames = inherited.map_or_else(|| self.frames(step, &states), |frame| vec![frame]);
+        let Some((best, others)) = frames.split_first() else { return Ok(None) };
         if self.has_given_up {
             return Err(self.obstacle.clone().unwrap_or(Refusal("the state of every step is read".into())));
         }
-        let replayed = inputs.iter().find_map(|input| self.histories.get(&input.base().id()));
-        let inherited =
-            replayed.map(|pass| pass.frame.clone()).filter(|x| x.count() == inputs[states[0]].count());
-        let is_gradient = inherited.is_some();
-        let mut attempt = |frame| Rewrite { looped, inputs, results, states: &states, frame }.run(self);
-        let values = match inherited {
-            Some(frame) => attempt(frame),
-            None => {
-                let [better, other] = frames(step, &states);
-                attempt(better).or_else(|refusal| attempt(other).or(Err(refusal)))
-            }
+        let mut attempt = |frame: &Layout| {
+            Rewrite { looped, inputs, results, states: &states, frame: frame.clone() }.run(self)
         };
+        let values =
+            attempt(best).or_else(|refusal| others.iter().find_map(|x| attempt(x).ok()).ok_or(refusal));
         self.obstacle = values.clone().err().filter(|_| is_gradient).or(self.obstacle.take());
         values.map(Some)
     }
 
-    /// The states of a step that may be chunked: the largest, if they are matrices.
-    fn candidates(&self, step: &Step) -> Vec<NodeId> {
-        let ty = |node| &step.body().node(node).ty;
-        let least = if self.chunking.is_forced { 2 } else { CHUNK };
-        let largest = step.states().map(ty).max_by_key(|ty| ty.count()).filter(|ty| {
-            matches!(ty.shape[..], [_, .., rows, columns] if rows.min(columns) >= least)
-                && ty.dtype.computed_as() == DType::F32
-                && ty.count() > 0
-        });
-        step.states().filter(|&state| Some(ty(state)) == largest).collect()
+    /// The ways to see the states as `[groups.., keys, values]`, from that with the fewest right reads, which cost most.
+    fn frames(&self, step: &Step, states: &[NodeId]) -> Vec<Layout> {
+        let (body, least) = (step.body(), if self.chunking.is_forced { 2 } else { CHUNK });
+        let long_axes =
+            |shape: &[usize]| Vec::from_iter((1..shape.len()).filter(|&axis| shape[axis] >= least));
+        // A flattened matrix has its axes only where the step reshapes it.
+        let stored = &body.node(states[0]).ty;
+        let may_be_flat = step.slices().all(|slice| body.node(slice).ty.count() < stored.count());
+        let reshapes = (0..body.size()).map(|id| body.node(id)).filter(|node| node.op == Op::Reshape);
+        let reshaped = reshapes.map(|node| &node.ty).filter(|ty| may_be_flat && ty.count() == stored.count());
+        let mut shapes = [stored].into_iter().chain(reshaped).map(|ty| &ty.shape);
+        let Some(shape) = shapes.find(|shape| long_axes(shape).len() > 1) else { return Vec::new() };
+
+        let (long, mut frames) = (long_axes(shape), Vec::new());
+        for (index, &columns) in long.iter().enumerate().rev() {
+            for &rows in long[..index].iter().rev() {
+                let groups = || (0..shape.len()).filter(|axis| ![rows, columns].contains(axis));
+                let orders =
+                    [[rows, columns], [columns, rows]].map(|last| Vec::from_iter(groups().chain(last)));
+                frames.extend(orders.map(|order| Layout::contiguous(shape).permute(&order)));
+            }
+        }
+        frames.sort_by_cached_key(|frame| rewrite::right_reads(step, states, frame).unwrap_or(usize::MAX));
+        frames
     }
 }
 
-/// The two ways to see the states as `[groups.., keys, values]`. The first is that with more left reads, which cost less.
-fn frames(step: &Step, states: &[NodeId]) -> [Layout; 2] {
-    let stored = Layout::contiguous(&step.body().node(states[0]).ty.shape);
-    let (mut order, last) = (Vec::from_iter(0..stored.shape.len()), stored.shape.len() - 1);
-    order.swap(last - 1, last);
-    let mut frames = [stored.clone(), stored.permute(&order)];
-    frames.sort_by_cached_key(|frame| rewrite::right_reads(step, states, frame).unwrap_or(usize::MAX));
-    frames
+/// The states of a step that may be chunked.
+fn largest_states(step: &Step) -> Vec<NodeId> {
+    let ty = |node| &step.body().node(node).ty;
+    let largest = step.states().map(ty).max_by_key(|ty| ty.count());
+    let largest = largest.filter(|ty| ty.dtype.computed_as() == DType::F32 && ty.count() > 0);
+    step.states().filter(|&state| Some(ty(state)) == largest).collect()
 }
 
 /// Whether a device that has this chunking takes a loop over the step in chunks.

@@ -71,6 +71,15 @@ impl<'g> Term<'g> {
         Self { gate, ..self.clone() }
     }
 
+    /// Zeros where a mask is false. That may vary along the keys or along the values.
+    pub fn selected(&self, mask: Value<'g>) -> Self {
+        match (Axis::Keys.varies(mask), Axis::Values.varies(mask)) {
+            (true, _) => Self { key: mask.select(self.key, 0), ..self.clone() },
+            (_, true) => Self { value: mask.select(self.value, 0), ..self.clone() },
+            _ => self.gated(mask),
+        }
+    }
+
     /// `vector` with the scale and the gate.
     pub fn weighted(&self, vector: Value<'g>) -> Value<'g> {
         self.gate.select(self.scale * vector, 0)

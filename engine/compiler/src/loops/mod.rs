@@ -61,7 +61,8 @@ pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 impl Refusal {
     /// Blames the operator that made `value`.
     pub(crate) fn of(value: Value<'_>, reason: impl std::fmt::Display) -> Self {
-        Self(format!("{} {reason}", value.graph().origin(value.id())))
+        let origin = value.graph().origin(value.id());
+        Self(format!("{} {reason}", if origin.is_empty() { "the step" } else { &origin }))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Rewrites from loop to loop, which come before any schedule is chosen.
 //!
 //! The gradient of a loop is a reverse loop over its step's vector-Jacobian product. A [`Tape`] says what the
-//! forward loop keeps for it, and [`Backward`] is that reverse loop. [`masked`] adds lengths and resets to a step.
+//! forward loop keeps for it, and [`Backward`] is that reverse loop. [`masked`] adds lengths and resets to a step,
+//! and [`without_transitions`] spares it a product of two matrices.
 
 mod backward;
 mod batch_axis;
@@ -9,9 +10,11 @@ mod factors;
 mod joint;
 mod masks;
 mod min_cut;
+mod structured;
 mod tape;
 #[cfg(test)]
 pub(crate) mod tests;
+mod transitions;
 
 use ritornello_ir::graph::Op;
 use ritornello_ir::{Result, TypeError, Value};
@@ -21,6 +24,7 @@ pub use factors::is_multiplied_by_weights;
 pub use masks::{Masks, masked};
 pub use tape::Tape;
 pub(crate) use tape::has_matrix_state;
+pub use transitions::without_transitions;
 
 /// The gradients of a loop's `wanted` inputs, given some of its results with theirs. `None` stands for zeros.
 pub(crate) fn pull_back<'g>(

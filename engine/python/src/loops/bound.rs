@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use ritornello_compiler::is_chunked;
 use ritornello_compiler::loops::AnyLength;
-use ritornello_compiler::steps::{Backward, Masks, Tape, is_multiplied_by_weights, masked};
+use ritornello_compiler::steps::{
+    Backward, Masks, Tape, is_multiplied_by_weights, masked, without_transitions,
+};
 use ritornello_core::device::Place;
 use ritornello_core::ir::graph::{Loop, Step};
 use ritornello_core::ir::kernel::chunked::Chunking;
@@ -71,7 +73,8 @@ impl BoundStep {
         chunking: Option<Chunking>,
         wanted: &[usize],
     ) -> Result<Self> {
-        let (step, masks) = (text::parse(text, batch)?, Masks { live: options.live, reset: options.reset });
+        let step = without_transitions(text::parse(text, batch)?)?;
+        let masks = Masks { live: options.live, reset: options.reset };
         let step = Arc::new(if masks == Masks::default() { step } else { masked(&step, batch, masks)? });
         let (directions, given) = Direction::all(&step, options);
         let is_wanted = |input: usize| wanted.iter().any(|&index| given.get(index) == Some(&input));

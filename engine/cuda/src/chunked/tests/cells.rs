@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ritornello_compiler::autodiff::Recording;
-use ritornello_compiler::steps::{Masks, masked};
+use ritornello_compiler::steps::{Masks, masked, without_transitions};
 use ritornello_ir::graph::{Arguments, Loop, Step};
 use ritornello_ir::{Array, DType, Graph, Result, Scalar, TensorType, Value};
 
@@ -35,7 +35,16 @@ pub struct Extent {
     pub reverse: bool,
     /// Whether the state is values by keys.
     pub is_transposed: bool,
+    pub storage: Storage,
     pub masks: Masks,
+}
+
+/// How the matrices of a row are carried from step to step.
+#[derive(Clone, Copy)]
+pub enum Storage {
+    HeadsFirst,
+    HeadsBetween,
+    Flat,
 }
 
 fn read<'g>(probe: Value<'g>, state: Value<'g>) -> Result<Value<'g>> {
@@ -79,6 +88,20 @@ pub fn block_delta<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Re
     Ok([read(x.query, state)?, next, column])
 }
 
+/// The delta rule with a decay for each row, as papers write it.
+pub fn transition<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Result<[Value<'g>; 3]> {
+    let is_diagonal = x.key.positions_along(2)?.eq(x.key.positions_along(2)?.transpose()?);
+    let erase = is_diagonal.cast(DType::F32) - x.rate * x.key.matmul(x.key.transpose()?)?;
+    let state = erase.matmul(is_diagonal.select(x.decay, 0))?.matmul(state)? + x.key * x.value;
+    Ok([read(x.query, state)?, state, column])
+}
+
+/// A mask says which rows are overwritten.
+pub fn overwriting<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Result<[Value<'g>; 3]> {
+    let state = x.decay.lt(0.92).select(x.key * x.value, state);
+    Ok([read(x.query, state)?, state, column])
+}
+
 /// The column scales the keys, and normalises the output.
 pub fn normalised<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Result<[Value<'g>; 3]> {
     let column = x.decay * column + x.key;
@@ -99,15 +122,20 @@ pub fn results<'g>(
     extent: Extent,
     with_gradients: bool,
 ) -> Result<Vec<Value<'g>>> {
-    let Extent { dtype, steps, batch, heads, keys, values, reverse, is_transposed, masks } = extent;
+    let Extent { dtype, steps, batch, heads, keys, values, reverse, is_transposed, storage, masks } = extent;
     let matrix = if is_transposed { [values, keys] } else { [keys, values] };
     let [column, row, number, matrix] =
         [[keys, 1], [1, values], [1, 1], matrix].map(|[m, n]| [batch, heads, m, n]);
+    let (order, stored) = match storage {
+        Storage::HeadsFirst => ([0, 1, 2, 3], matrix),
+        Storage::HeadsBetween => ([0, 2, 1, 3], [batch, matrix[2], heads, matrix[3]]),
+        Storage::Flat => ([0, 1, 2, 3], [batch, 1, 1, heads * keys * values]),
+    };
     let graph = Graph::default();
     let input = |dtype, shape: [usize; 4]| graph.input(graph.size(), TensorType::new(dtype, &shape));
     let arguments = Arguments {
         slices: [column, column, column, column, row, number].map(|shape| input(dtype, shape)).into(),
-        states: [matrix, column].map(|shape| input(DType::F32, shape)).into(),
+        states: [stored, column].map(|shape| input(DType::F32, shape)).into(),
         constants: vec![graph.input(graph.size(), TensorType::new(DType::F32, &[heads, 1, 1]))],
         time: graph.input(graph.size(), Step::time_type()),
     };
@@ -116,13 +144,15 @@ pub fn results<'g>(
     // A row that has ended reads zeros, of which this makes NaN.
     let value = value * (rate / rate.abs()) * (arguments.constants[0] + 1);
     let inputs = Inputs { query, key, other_key, decay, value, rate };
-    let [y, state, column] = cell(inputs, arguments.states[0], arguments.states[1])?;
-    let mut step = Step::new(&arguments, &[y.cast(dtype)], &[state, column], &[])?;
+    let state = arguments.states[0].permute(&order)?.reshape(&matrix)?;
+    let [y, state, column] = cell(inputs, state, arguments.states[1])?;
+    let next = [state.permute(&order)?.reshape(&stored)?, column];
+    let mut step = Step::new(&arguments, &[y.cast(dtype)], &next, &[])?;
     if masks != Masks::default() {
         step = masked(&step, batch, masks)?;
     }
 
-    let looped = Loop::new(Arc::new(step), steps, batch, reverse);
+    let looped = Loop::new(Arc::new(without_transitions(step)?), steps, batch, reverse);
     let given = |ty: &TensorType, element: &dyn Fn(usize) -> f64| {
         Array::from_scalars(ty.dtype, &ty.shape, (0..ty.count()).map(|index| Scalar::Float(element(index))))
     };

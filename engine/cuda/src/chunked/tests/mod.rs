@@ -9,7 +9,7 @@ use ritornello_ir::graph::Loop;
 use ritornello_ir::kernel::Work;
 use ritornello_ir::{DType, text};
 
-use self::cells::{Cell, Extent};
+use self::cells::{Cell, Extent, Storage};
 use crate::testing::{self, Problem};
 use crate::{Architecture, Limits};
 
@@ -23,6 +23,7 @@ const SMALL: Extent = Extent {
     values: 6,
     reverse: false,
     is_transposed: false,
+    storage: Storage::HeadsFirst,
     masks: Masks { live: false, reset: false },
 };
 const BOTH_MASKS: Masks = Masks { live: true, reset: true };
@@ -75,6 +76,22 @@ fn a_value_may_be_any_function_of_the_reads() -> Result<()> {
 fn one_product_may_read_or_write_several_vectors() -> Result<()> {
     let extent = Extent { batch: 1, heads: 2, keys: 7, steps: 18, ..SMALL };
     assert_eq!(check(cells::block_delta, extent, ROUNDED, 0)?, ONE_PASS_EACH_WAY);
+    Ok(())
+}
+
+#[test]
+fn a_state_may_be_multiplied_by_its_transition() -> Result<()> {
+    let extent = Extent { keys: 16, steps: 18, masks: Masks { live: false, reset: true }, ..SMALL };
+    assert_eq!(check(cells::transition, extent, ROUNDED, 0)?, ONE_PASS_EACH_WAY);
+    Ok(())
+}
+
+#[test]
+fn a_state_may_be_stored_in_any_way_and_masked_by_rows() -> Result<()> {
+    for storage in [Storage::Flat, Storage::HeadsBetween] {
+        let extent = Extent { storage, heads: 2, batch: 1, keys: 5, steps: 18, ..SMALL };
+        assert_eq!(check(cells::overwriting, extent, ROUNDED, 0)?, ONE_PASS_EACH_WAY);
+    }
     Ok(())
 }
 

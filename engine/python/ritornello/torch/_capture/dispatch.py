@@ -11,7 +11,7 @@ from torch import Tensor
 from ..._native import Error
 from .._aten import SCOPE, rule_for
 from .._aten.views import strided
-from .._ir import DTYPES, ORIGIN, Unsupported, Value, argument, full, pair
+from .._ir import DTYPES, ORIGIN, Unsupported, Value, argument, full, iota, pair
 from .._ir.notes import detached
 from .._private import (
     FakeTensor,
@@ -50,7 +50,7 @@ class Weight:
 
     @property
     def is_argument(self) -> bool:
-        """Otherwise it is a number that the cell wrote, and so a part of the step."""
+        """Otherwise it is a number or an identity that the cell made, and so a part of the step."""
         return self.value.real.op == "input"
 
 
@@ -60,6 +60,8 @@ class Dispatch(TorchDispatchMode):
         self.fakes, self.device, self.tensors, self.outside = fakes, device, Tensors(), Outside()
         self.dummies = dummies
         self.weights: dict[int, Weight] = {}
+        # The tensors that the cell made with `torch.eye`. The compiler gains by knowing what they hold.
+        self.identities: set[int] = set()
         # The backward pass also runs with gradients off, but there that detaches nothing.
         self.notes_detaching = False
         # While a call runs for real, the memories that it has made.
@@ -103,6 +105,8 @@ class Dispatch(TorchDispatchMode):
             if is_number and id(real) in self.outside.constants:
                 with self.for_real():
                     value = full(real.item(), real.dtype)
+            elif id(real) in self.identities:
+                value = iota([real.shape[0], 1]).eq(iota([real.shape[1]])).cast(real.dtype)
             else:
                 value = placeholder("constant", real.dtype, real.shape)
             self.weights[id(real)] = Weight(real, value)

@@ -168,6 +168,8 @@ class Functions(TorchFunctionMode):
             x.requires_grad for x in made
         ):
             constants.update({id(part): part for part in made})
+            if function is torch.eye or function is Tensor.to and id(args[0]) in self._dispatch.identities:
+                self._dispatch.identities.update(map(id, made))
         else:
             self._outside.calls.append(call)
         return result
