@@ -119,22 +119,20 @@ def test_a_cell_with_a_matrix_for_each_row(cell, device, assert_as_loop):
 )
 @pytest.mark.parametrize("channels", [2, 18])
 def test_a_convolution_of_the_state(settings, channels, device):
-    def outcome(run, dtype):
-        torch.manual_seed(0)
-        conv = torch.nn.Conv2d(channels, channels, 3, **settings).to(device, dtype)
+    # Sums of small whole numbers are exact in any order, so no processor rounds them differently.
+    def whole(*shape):
+        return torch.randint(-1, 2, shape, device=device).float().requires_grad_()
 
-        def cell(x, h):
-            y = conv(h).tanh()
-            return y, x + y.mean((2, 3), keepdim=True) * h
+    def cell(x, h):
+        y = F.conv2d(h, filters, bias, **settings).relu()
+        return y, x + h - y[..., -1:, -1:]
 
-        xs, h = (torch.randn(*steps, 2, channels, 9, 12).to(device, dtype).requires_grad_() for steps in [(3,), ()])
-        results = run(cell, xs, h)
-        weights = [torch.randn(result.shape).to(result) for result in results]
-        return *results, *torch.autograd.grad(results, [xs, h, *conv.parameters()], weights)
-
-    # A filter's gradient adds up hundreds of terms, so its rounding follows the size of the tensor and not of the element.
-    for got, want in zip(outcome(scan, torch.float32), outcome(plain_loop, torch.float64), strict=True):
-        assert (got - want).abs().max() < 1e-5 * want.square().mean().sqrt()
+    filters, bias = whole(channels, channels // settings.get("groups", 1), 3, 3), whole(channels)
+    xs, h = whole(3, 2, channels, 9, 12), whole(2, channels, 9, 12)
+    outcomes = [run(cell, xs, h) for run in (scan, plain_loop)]
+    weights = [whole(*result.shape) for result in outcomes[1]]
+    got, want = ([*results, *torch.autograd.grad(results, [xs, h, filters, bias], weights)] for results in outcomes)
+    assert_close(got, want, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("length", [65, 288, 1100])
