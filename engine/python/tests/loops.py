@@ -4,6 +4,7 @@ from operator import itemgetter
 
 import torch
 from cells import WIDTH
+from ritornello.torch import scan
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 
@@ -41,3 +42,8 @@ def plain_loop(cell, xs, state):
         y, state = cell(*tree_map_only(torch.Tensor, torch.clone, (tree_map(itemgetter(t), xs), state)))
         ys.append(y)
     return tree_map(lambda *steps: None if steps[0] is None else torch.stack(steps), *ys), state
+
+
+def one_step(function, x):
+    """The function, as a cell with no state."""
+    return scan(lambda x, state: (function(x), state), x[None], ())[0][0]

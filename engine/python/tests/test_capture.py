@@ -231,39 +231,6 @@ def test_steps_past_the_end_add_no_nan_to_a_gradient(batch, is_stepped, device, 
     assert_same([ys[:2], last], list(plain_loop(cell, xs[:2], h)), [xs, weight])
 
 
-@pytest.mark.parametrize(
-    ("draw", "mean", "variance"),
-    [
-        (torch.rand_like, 1 / 2, 1 / 12),
-        (lambda x: torch.randn(x.shape, device=x.device), 0, 1),
-        (lambda x: torch.normal(x + 1, 2), 1, 4),
-        (lambda x: torch.empty_like(x).bernoulli_(0.25), 1 / 4, 3 / 16),
-        (lambda x: torch.bernoulli(x + 0.25), 1 / 4, 3 / 16),
-        (lambda x: x.exponential_(2), 1 / 2, 1 / 4),
-        (lambda x: x.uniform_(-1, 3), 1, 4 / 3),
-        (lambda x: torch.randint_like(x, 2, 6), 7 / 2, 5 / 4),
-        (lambda x: torch.multinomial(x + torch.arange(4, device=x.device), 3, True), 7 / 3, 5 / 9),
-        (lambda x: torch.multinomial(x + 1, 2), 3 / 2, 5 / 4),
-        (lambda x: F.gumbel_softmax(x, hard=True), 1 / 4, 3 / 16),
-    ],
-)
-def test_draws_have_their_distribution_and_follow_the_seed(draw, mean, variance, device):
-    def run(seed):
-        torch.manual_seed(seed)
-        return scan(lambda x, state: (draw(x), state), torch.zeros(2, 2000, 4, device=device), ())[0].double()
-
-    draws = run(1)
-    assert draws.equal(run(1)) and not draws.equal(run(2)) and not draws[0].equal(draws[1])
-    assert abs(draws.mean() - mean) < 5 * (variance / draws.numel()) ** 0.5
-    assert abs(draws.var() / variance - 1) < 0.1
-
-
-def test_the_backward_pass_draws_the_same(device):
-    xs = torch.ones(4, 3, 5, device=device, requires_grad=True)
-    ys, _ = scan(lambda x, h: (x * torch.randn_like(x) + h, h), xs, torch.zeros(3, 5, device=device))
-    assert_close(torch.autograd.grad(ys.sum(), xs)[0], ys)
-
-
 def test_an_index_out_of_range_names_its_line():
     table, tokens = nn.Embedding(3, WIDTH), torch.tensor([[0], [7]])
     cell = lambda x, state: (table(x), state)

@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from loops import one_step
 from samples import check, samples
+from torch.testing import assert_close
 
 pytest.importorskip("expecttest", reason="PyTorch's samples import it")
 
@@ -11,9 +13,10 @@ REDUCTIONS = "amax any argmax cumprod cumsum logsumexp max.reduction_with_dim pr
 VIEWS = "cat constant_pad_nd diagonal expand flip permute repeat roll split tril unfold"
 INDEXING = "__getitem__ index_add index_put index_select nn.functional.embedding scatter scatter_add take_along_dim"
 PRODUCTS = "addmm einsum fft.rfft linalg.cholesky linalg.inv linalg.solve matmul"
+RARER = "addbmm cholesky_inverse erfinv linalg.lu_factor linalg.qr matrix_exp median put take triangular_solve"
 LAYERS = "avg_pool2d conv1d conv2d conv_transpose1d cross_entropy group_norm layer_norm max_pool1d"
-NAMES = f"{ELEMENTWISE} {REDUCTIONS} {VIEWS} {INDEXING} {PRODUCTS}".split()
-NAMES += [f"nn.functional.{name}" for name in LAYERS.split()]
+NAMES = f"{ELEMENTWISE} {REDUCTIONS} {VIEWS} {INDEXING} {PRODUCTS} {RARER}".split()
+NAMES += [f"nn.functional.{name}" for name in [*LAYERS.split(), "adaptive_max_pool2d", "gaussian_nll_loss"]]
 CASES = [(name, torch.float64) for name in NAMES]
 CASES += [(name, torch.complex128) for name in ["abs", "div.no_rounding_mode", "exp", "matmul"]]
 CASES += [(name, torch.int64) for name in ["cumsum", "floor_divide", "remainder"]]
@@ -27,3 +30,18 @@ def test_an_operation_and_its_gradient_agree_with_pytorch(name, dtype, device):
     assert found
     for sample in found:
         check(name, sample)
+
+
+@pytest.mark.parametrize("function", [torch.erfc, torch.special.log_ndtr, torch.erfinv, torch.special.ndtri])
+def test_the_error_function_and_its_inverse_keep_their_digits_in_the_tails(function, device):
+    tiny = torch.logspace(-300, 0, 301, dtype=torch.float64)
+    x = torch.cat([tiny, 1 - tiny, -tiny, torch.arange(-26, 26, 0.25), torch.tensor([torch.inf, torch.nan])])
+    assert_close(one_step(function, x.to(device)).cpu(), function(x), rtol=1e-11, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("norm", [1e-9, 1, 1e4])
+def test_a_matrix_exponential_suits_any_norm(norm, device):
+    angle, decay = torch.tensor([norm, -min(norm, 200)], dtype=torch.float64, device=device)
+    turn = torch.tensor([[0, -1], [1, 0]], dtype=torch.float64, device=device)
+    found = one_step(torch.matrix_exp, (angle * turn - decay * turn @ turn)[None])[0]
+    assert_close(found, decay.exp() * (angle.sin() * turn - angle.cos() * turn @ turn), rtol=1e-10, atol=0)

@@ -3,15 +3,17 @@
 from . import (  # noqa: F401
     convolution,
     elementwise,
+    error_function,
     fourier,
     indexing,
     linalg,
     ordering,
     random,
     reductions,
+    rejection,
     special,
     views,
 )
-from .registry import SCOPE, Scope, rule_for
+from .registry import SCOPE, WITHOUT_META, Scope, rule_for
 
-__all__ = ["SCOPE", "Scope", "rule_for"]
+__all__ = ["SCOPE", "WITHOUT_META", "Scope", "rule_for"]

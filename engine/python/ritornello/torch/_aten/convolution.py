@@ -106,14 +106,18 @@ def _pooling(
     return _Windows.of(x.shape[-rank:], y.shape[-rank:], kernel, stride or kernel, padding, dilation)
 
 
+def _largest(outs: Sequence[Tensor], flat: Value, places: Value) -> list[Value]:
+    """The largest element of each window, and its place."""
+    lowest = -inf if flat.dtype.is_floating_point else torch.iinfo(flat.dtype).min
+    best, tap = extremum("max", where(places < 0, lowest, flat.gather(-1, places)), -1)
+    chosen = where(places.positions(-1).eq(tap), places, 0).sum(-1)
+    return [part.reshape(outs[0].shape) for part in (best, chosen)]
+
+
 def _max_pool_rules(rank: int) -> None:
     @rule(getattr(aten, f"max_pool{rank}d_with_indices"))
     def forward(outs: Sequence[Tensor], x: Value, *settings: Any) -> list[Value]:
-        places = _pooling(rank, x, outs[0], *settings[:4]).places()
-        lowest = -inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
-        best, tap = extremum("max", where(places < 0, lowest, _flat(x, rank).gather(-1, places)), -1)
-        chosen = where(places.positions(-1).eq(tap), places, 0).sum(-1)
-        return [part.reshape(outs[0].shape) for part in (best, chosen)]
+        return _largest(outs, _flat(x, rank), _pooling(rank, x, outs[0], *settings[:4]).places())
 
     @rule(getattr(aten, f"max_pool{rank}d_with_indices_backward"))
     def backward(out: Tensor, dy: Value, x: Value, *settings: Any) -> Value:
@@ -145,18 +149,33 @@ def _average_pool_rules(rank: int) -> None:
         return shares.gather(-1, windows.places(backward=True)).sum(-1).reshape(out.shape)
 
 
+def _adaptive_windows(inputs: Size, outputs: Size) -> tuple[Value, Value]:
+    """Where each starts and ends, as columns."""
+    window = iota([outputs, 1])
+    return window * inputs / outputs, (window * inputs + inputs + outputs - 1) / outputs
+
+
 def _adaptive_pool_rules(rank: int) -> None:
     def mixed(x: Value, extent: Sequence[Size], backward: bool) -> Value:
         """Each axis by itself, since a window's weights are products."""
         for axis, target in zip(range(-rank, 0), extent):
             inputs, outputs = (target, x.shape[axis]) if backward else (x.shape[axis], target)
-            window, place = iota([outputs, 1]), iota([1, inputs])
-            start, end = window * inputs / outputs, (window * inputs + inputs + outputs - 1) / outputs
+            (start, end), place = _adaptive_windows(inputs, outputs), iota([1, inputs])
             is_inside, length = (place >= start) & (place < end), (end - start).cast(x.dtype)
             is_inside, length = (is_inside.transpose(), length.transpose()) if backward else (is_inside, length)
             sums = where(is_inside, x.move(axis, -1).unsqueeze(-2) / length, 0).sum(-1)
             x = sums.reshape(sums.shape[:-1]).move(-1, axis)
         return x
+
+    @rule(getattr(aten, f"adaptive_max_pool{rank}d"))
+    def pooled(outs: Sequence[Tensor], x: Value, _: Any) -> list[Value]:
+        places = full(0, torch.int64, [1, 1])
+        for inputs, outputs in zip(x.shape[-rank:], outs[0].shape[-rank:]):
+            (start, end), taps = _adaptive_windows(inputs, outputs), inputs // outputs + 2 * bool(inputs % outputs)
+            # A short window repeats its last element.
+            places = places.unsqueeze(1).unsqueeze(3) * inputs + (start + iota([taps])).minimum(end - 1).unsqueeze(1)
+            places = places.reshape([prod(places.shape[:2]), prod(places.shape[2:])])
+        return _largest(outs, _flat(x, rank), places)
 
     @rule(getattr(aten, f"adaptive_max_pool{rank}d_backward"))
     def unpooled(out: Tensor, dy: Value, x: Value, places: Value) -> Value:

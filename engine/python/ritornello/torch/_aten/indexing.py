@@ -217,3 +217,12 @@ def index_put(
         return lookup.restored(table.scatter_add(axis, places, values)).reshape(out.shape)
     places = where(_is_last(places.reshape([places.count]), 0).reshape(places.shape), places, -1)
     return lookup.restored(_overwritten(table, axis, places, values)).reshape(out.shape)
+
+
+rule(aten.take)(lambda out, x, places: index(out, x.reshape([x.count]), [places]))
+
+
+@rule(aten.put)
+def put(out: Tensor, x: Value, index: Value, values: Value, accumulate: bool = False) -> Value:
+    x, index, values = (part.reshape([part.count]) for part in (x, index, values))
+    return index_put(out, x, [index], values, accumulate)

@@ -12,6 +12,10 @@ from .reductions import extremum
 from .registry import SCOPE, aten, rule
 
 _MOST_COLUMNS = 64
+# A matrix is halved so often that three terms give its exponential, for any norm up to about 100,000.
+_HALVINGS = 32
+# Squaring the whole exponential keeps the digits of a tiny result, but each time doubles the error.
+_WHOLE_SQUARINGS = 6
 
 rule(aten.mm.default, aten.bmm.default)(lambda out, a, b: a @ b)
 rule(aten.mv)(lambda out, a, b: (a @ b.unsqueeze(-1)).reshape(out.shape))
@@ -24,6 +28,12 @@ rule(aten._linalg_check_errors)(lambda *_, **__: None)
 def addmm(out: Tensor, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
     product = a @ b if alpha == 1 else (a @ b) * alpha
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
+
+
+@rule(aten.addbmm.default)
+def addbmm(out: Tensor, bias: Value, a: Value, b: Value, **factors: Any) -> Value:
+    terms = b.shape[0] * b.shape[1]
+    return addmm(out, bias, a.move(0, 1).reshape([a.shape[1], terms]), b.reshape([terms, b.shape[2]]), **factors)
 
 
 def _rounds(a: Value) -> range:
@@ -71,6 +81,10 @@ def _lu(a: Value) -> tuple[Value, Value]:
     return a, joined.reshape(joined.resized(-2))
 
 
+def _swaps(lu: Value, pivots: Value) -> list[tuple[int, Value]]:
+    return [(k, pivots.slice(-1, k, 1).unsqueeze(-1).cast(torch.int64) - 1) for k in _rounds(lu)]
+
+
 def _substituted(a: Value, b: Value, upper: bool, has_unit_diagonal: bool = False) -> Value:
     """The solution for one triangle of `a`."""
     rows = b.positions(-2)
@@ -92,6 +106,10 @@ def _as_factored(a: Value, operation: Any) -> Value:
 
 def _identity(a: Value) -> Value:
     return a.positions(-2).eq(a.positions(-1)).cast(a.dtype)
+
+
+def _upper(a: Value) -> Value:
+    return where(a.positions(-2) <= a.positions(-1), a, 0)
 
 
 def _diagonal(a: Value) -> Value:
@@ -120,11 +138,22 @@ def lu_factor(outs: Any, a: Value, *, pivot: bool = True, check_errors: bool = F
     return [*_lu(a), _no_error()]
 
 
+@rule(aten.lu_unpack)
+def lu_unpack(outs: Sequence[Tensor], lu: Value, pivots: Value, data: bool = True, swaps: bool = True) -> list[Value]:
+    rows, columns, rank = lu.positions(-2), lu.positions(-1), len(_rounds(lu))
+    order = rows.eq(rows.transpose()).cast(lu.dtype)
+    for k, pivot in _swaps(lu, pivots) if swaps else ():
+        order = _swapped(order, k, pivot)
+    lower, upper = where(rows > columns, lu, _identity(lu)).slice(-1, 0, rank), _upper(lu).slice(-2, 0, rank)
+    parts = order.transpose(), lower, upper
+    return [part if is_wanted else full(0, lu.dtype) for part, is_wanted in zip(parts, (swaps, data, data))]
+
+
 @rule(aten.linalg_lu_solve)
 def lu_solve(out: Tensor, lu: Value, pivots: Value, b: Value, *, left: bool = True, adjoint: bool = False) -> Value:
     b = b.broadcast(out.shape)
     b, adjoint = (b, adjoint) if left else (b.transpose().conj(), not adjoint)
-    swaps = [(k, pivots.slice(-1, k, 1).unsqueeze(-1).cast(torch.int64) - 1) for k in _rounds(lu)]
+    swaps = _swaps(lu, pivots)
     if adjoint:
         lu = lu.transpose().conj()
         b = _substituted(lu, _substituted(lu, b, upper=False), upper=True, has_unit_diagonal=True)
@@ -144,6 +173,13 @@ def solve_triangular(
     return _substituted(a.transpose(), b.transpose(), not upper, unitriangular).transpose()
 
 
+@rule(aten.triangular_solve)
+def triangular_solve(
+    outs: Any, b: Value, a: Value, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> list[Value]:
+    return [_substituted(a.transpose() if transpose else a, b, upper != transpose, unitriangular), a]
+
+
 @rule(aten.linalg_cholesky_ex)
 def cholesky(outs: Any, a: Value, *, upper: bool = False, check_errors: bool = False) -> list[Value]:
     a = a.transpose().conj() if upper else a
@@ -159,6 +195,41 @@ def cholesky(outs: Any, a: Value, *, upper: bool = False, check_errors: bool = F
 def cholesky_solve(out: Tensor, b: Value, factor: Value, upper: bool = False) -> Value:
     lower = factor.transpose().conj() if upper else factor
     return _substituted(lower.transpose().conj(), _substituted(lower, b, upper=False), upper=True)
+
+
+rule(aten.cholesky_inverse)(lambda out, factor, upper=False: cholesky_solve(out, _identity(factor), factor, upper))
+
+
+@rule(aten.linalg_qr)
+def qr(outs: Sequence[Tensor], a: Value, mode: str = "reduced") -> list[Value]:
+    """By Householder's reflections, with the signs that LAPACK gives them."""
+    rows, columns = a.positions(-2), a.shape[-1]
+    both = concat([a, rows.eq(rows.transpose()).cast(a.dtype).broadcast(a.resized(-1, a.shape[-2]))], -1)
+    for k in _rounds(a):
+        column = both.slice(-1, k, 1)
+        head, tail = column.slice(-2, k, 1), where(rows > k, column, 0)
+        rest = (tail * tail.conj()).real.sum(-2) + head.imag * head.imag
+        length = (rest + head.real * head.real).sqrt()
+        target = where(head.real < 0, length, -length).cast(a.dtype)
+        normal = where(rows.eq(k), 1, tail / (head - target))
+        reflected = both - (1 - head / target).conj() * normal * (normal.conj() * both).sum(-2)
+        both = where(rest.eq(0), both, reflected)
+    rank = outs[1].shape[-2]
+    q = both.slice(-2, 0, rank).slice(-1, columns, a.shape[-2]).transpose().conj()
+    return [full(0, a.dtype) if mode == "r" else q, _upper(both.slice(-2, 0, rank).slice(-1, 0, columns))]
+
+
+@rule(aten.linalg_matrix_exp)
+def matrix_exp(out: Tensor, a: Value) -> Value:
+    """By scaling and squaring. The identity is added late, since it would swallow so small a matrix."""
+    a = a.cast(torch.promote_types(a.dtype, torch.float64)) * 2.0**-_HALVINGS
+    power = a + (a @ a) @ (_identity(a) / 2 + a / 6)
+    for _ in range(_HALVINGS - _WHOLE_SQUARINGS):
+        power = 2 * power + power @ power
+    power += _identity(a)
+    for _ in range(_WHOLE_SQUARINGS):
+        power @= power
+    return power
 
 
 def _signed_diagonal(a: Value) -> tuple[Value, list[Value]]:

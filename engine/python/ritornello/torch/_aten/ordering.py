@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._ir import Size, Unsupported, Value, full, iota, where
 from .indexing import take_along
-from .reductions import pairs_of
+from .reductions import extremum, pairs_of
 from .registry import aten, rule
 
 
@@ -44,6 +44,16 @@ def topk(outs: Any, x: Value, k: Size, dim: int = -1, largest: bool = True, sort
 @rule(aten.kthvalue)
 def kthvalue(outs: Sequence[Tensor], x: Value, k: Size, dim: int = -1, keepdim: bool = False) -> list[Value]:
     return [part.reshape(outs[0].shape) for part in in_order(x, dim, 1, first=k - 1)]
+
+
+@rule(aten.median)
+def median(outs: Any, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of two middle elements, or any NaN."""
+    if dim is None:
+        return median([outs], x.reshape([x.count]), 0)[0]
+    middle = in_order(x, dim, 1, first=(x.shape[dim] - 1) // 2 if x.rank else 0)
+    largest = extremum("max", x, dim)
+    return [where(largest[0].eq(largest[0]), *parts).reshape(outs[0].shape) for parts in zip(middle, largest)]
 
 
 def _running_extremum(name: str) -> Callable[..., list[Value]]:

@@ -28,17 +28,16 @@ def _uniform(shape: Sequence[Size], generator: object = None) -> Value:
     return make("uniform", inputs, [], torch.float32, shape)
 
 
-def _open(out: Tensor, generator: object = None) -> Value:
+def open_uniform(shape: Sequence[Size], dtype: torch.dtype, generator: object = None) -> Value:
     """Uniform numbers that are neither 0 nor 1, in a type that is wide enough for that."""
-    dtype = torch.float64 if out.dtype == torch.float64 else torch.float32
-    return _uniform(out.shape, generator).maximum(_SPACING / 2).cast(dtype)
-
-
-def _normal(out: Tensor, generator: object = None) -> Value:
-    """By Box and Muller's method."""
-    if out.dtype.is_complex:
+    if dtype.is_complex:
         raise Unsupported("of complex numbers")
-    return (-2 * _open(out, generator).log()).sqrt() * (2 * pi * _open(out)).cos()
+    return _uniform(shape, generator).maximum(_SPACING / 2).cast(torch.promote_types(dtype, torch.float32))
+
+
+def standard_normal(shape: Sequence[Size], dtype: torch.dtype, generator: object = None) -> Value:
+    """By Box and Muller's method."""
+    return (-2 * open_uniform(shape, dtype, generator).log()).sqrt() * (2 * pi * open_uniform(shape, dtype)).cos()
 
 
 @rule(aten.uniform)
@@ -52,12 +51,14 @@ def uniform(out: Tensor, _: Any, low: float = 0, high: float = 1, *, generator: 
 
 
 rule(aten.rand, aten.rand_like)(lambda out, *_, generator=None, **__: uniform(out, None, generator=generator))
-rule(aten.randn, aten.randn_like)(lambda out, *_, generator=None, **__: _normal(out, generator))
+rule(aten.randn, aten.randn_like)(
+    lambda out, *_, generator=None, **__: standard_normal(out.shape, out.dtype, generator)
+)
 
 
 @rule(aten.normal)
 def normal(out: Tensor, mean: Operand, std: Operand = 1, *_: Any, generator: object = None, **__: Any) -> Value:
-    numbers = _normal(out, generator)
+    numbers = standard_normal(out.shape, out.dtype, generator)
     return full(mean, numbers.dtype) + full(std, numbers.dtype) * numbers
 
 
@@ -73,18 +74,18 @@ def log_normal(out: Tensor, _: Value, mean: float = 1, std: float = 2, *, genera
 
 @rule(aten.exponential)
 def exponential(out: Tensor, _: Value, lambd: float = 1, *, generator: object = None) -> Value:
-    return -_open(out, generator).log() / lambd
+    return -open_uniform(out.shape, out.dtype, generator).log() / lambd
 
 
 @rule(aten.cauchy)
 def cauchy(out: Tensor, _: Value, median: float = 0, sigma: float = 1, *, generator: object = None) -> Value:
-    angle = pi * (_open(out, generator) - 0.5)
+    angle = pi * (open_uniform(out.shape, out.dtype, generator) - 0.5)
     return median + sigma * angle.sin() / angle.cos()
 
 
 @rule(aten.geometric)
 def geometric(out: Tensor, _: Value, p: float, *, generator: object = None) -> Value:
-    numbers = _open(out, generator)
+    numbers = open_uniform(out.shape, out.dtype, generator)
     return (numbers.log() / full(-p, numbers.dtype).log1p()).floor() + 1
 
 
@@ -130,7 +131,7 @@ def multinomial(out: Tensor, p: Value, count: Size, replacement: bool = False, *
     p = p.cast(torch.promote_types(p.dtype, torch.float32))
     is_one_race_each = replacement or count == 1
     p = p.unsqueeze(-2).broadcast(p.resized(-1, count, p.shape[-1])) if is_one_race_each else p
-    speeds = p / -_uniform(p.shape, generator).maximum(_SPACING / 2).cast(p.dtype).log()
+    speeds = p / -open_uniform(p.shape, p.dtype, generator).log()
     return (
         extremum("max", speeds, -1)[1].reshape(out.shape)
         if is_one_race_each

@@ -17,6 +17,7 @@ aten = torch.ops.aten
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 _RULES: dict[Any, Callable[..., Any]] = {}
+WITHOUT_META: set[Any] = set()
 
 
 @dataclass
@@ -42,6 +43,12 @@ def rule(*operations: Any) -> Callable[[Rule], Rule]:
         return function
 
     return register
+
+
+def rule_without_meta(operation: Any) -> Callable[[Rule], Rule]:
+    """For an operation of which PyTorch cannot tell the result without values. It is like the operands, broadcast."""
+    WITHOUT_META.add(operation.default)
+    return rule(operation.default)
 
 
 def rule_for(overload: Any) -> Callable[..., Any] | None:

@@ -28,8 +28,7 @@ def _reflected(x: Value) -> tuple[Value, Value, Value]:
     return x < 0, where(x < 0, 1 - x, x), pi * (x - x.round())
 
 
-@rule(aten.lgamma)
-def lgamma(out: Tensor, x: Value) -> Value:
+def lgamma(x: Value) -> Value:
     is_negative, x, angle = _reflected(x)
     far = x + _SHIFT
     tail = far * _series(far, [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)])
@@ -38,8 +37,7 @@ def lgamma(out: Tensor, x: Value) -> Value:
     return where(is_negative, (pi / angle.sin().abs()).log() - positive, positive)
 
 
-@rule(aten.digamma)
-def digamma(out: Tensor, x: Value) -> Value:
+def digamma(x: Value) -> Value:
     is_negative, x, angle = _reflected(x)
     far = x + _SHIFT
     tail = _series(far, [number / (2 * k) for k, number in enumerate(_BERNOULLI, 1)])
@@ -47,12 +45,16 @@ def digamma(out: Tensor, x: Value) -> Value:
     return where(is_negative, where(angle.eq(0), nan, positive - pi * angle.cos() / angle.sin()), positive)
 
 
+rule(aten.lgamma)(lambda out, x: lgamma(x))
+rule(aten.digamma)(lambda out, x: digamma(x))
+
+
 @rule(aten.polygamma)
 def polygamma(out: Tensor, order: int, x: Value) -> Value:
     if order > 1:
         raise Unsupported("of an order above 1")
     if order == 0:
-        return digamma(out, x)
+        return digamma(x)
     is_negative, x, angle = _reflected(x)
     far = x + _SHIFT
     skipped = reduce(Value.__add__, [1 / ((x + k) * (x + k)) for k in range(_SHIFT)])

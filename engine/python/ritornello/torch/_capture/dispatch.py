@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._native import Error
-from .._aten import SCOPE, rule_for
+from .._aten import SCOPE, WITHOUT_META, rule_for
 from .._aten.views import strided
 from .._ir import DTYPES, ORIGIN, Unsupported, Value, argument, full, iota, pair
 from .._ir.notes import detached
@@ -170,6 +170,8 @@ class Dispatch(TorchDispatchMode):
 
     def _meta(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with self.fakes:
+            if func in WITHOUT_META:
+                return args[0].new_empty(torch.broadcast_shapes(*(x.shape for x in args if isinstance(x, Tensor))))
             return func(*args, **kwargs)
 
     def _values(self, args: Any, kwargs: dict[str, Any]) -> Any:

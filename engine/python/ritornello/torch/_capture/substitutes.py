@@ -1,6 +1,7 @@
 """Functions whose kernels or backward passes have no decomposition, in operations that do. Signatures are PyTorch's."""
 
 from collections.abc import Callable
+from math import log, pi
 from typing import Any
 
 import torch
@@ -51,7 +52,17 @@ def embedding_bag(
     return torch.where(is_member, rows, 0).sum(-2) / (counts.clamp(min=1) if mode == "mean" else 1)
 
 
+def gaussian_nll_loss(input: Tensor, target: Tensor, var: Tensor | float, **options: Any) -> Tensor:
+    """PyTorch's branches to refuse a negative variance, which gives NaN here."""
+    var = var if isinstance(var, Tensor) else input.new_full((), var)
+    var = var.unsqueeze(-1) if var.shape == input.shape[:-1] else var
+    # The clamp passes every gradient.
+    var = var - var.detach() + var.detach().clamp(min=options["eps"]).masked_fill(var < 0, torch.nan)
+    losses = (var.log() + (input - target).square() / var + options["full"] * log(2 * pi)) / 2
+    return {"none": losses, "mean": losses.mean(), "sum": losses.sum()}[options["reduction"]]
+
+
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
     **CELLS,
-    **{function.__name__: function for function in (cdist, pdist, grid_sample, embedding_bag)},
+    **{function.__name__: function for function in (cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss)},
 }
