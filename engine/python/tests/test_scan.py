@@ -50,7 +50,9 @@ def test_a_matrix_state_is_a_tile_unless_it_meets_wide_weights(device):
         return (x[:, None] @ s)[:, 0], s
 
     for width, weights, schedule in [(64, None, "tile"), (512, torch.randn(512, 512, device=device), "stepped")]:
-        xs, s = torch.randn(8, 32, width, device=device), torch.zeros(32, width, width, device=device)
+        # `explain` runs the loop, and an unoptimised build is slow at wide products.
+        batch = 32 if weights is None or device == "cuda" else 2
+        xs, s = torch.randn(8, batch, width, device=device), torch.zeros(batch, width, width, device=device)
         with torch.no_grad():
             assert re.search(f"schedule +{schedule}", explain(partial(cell, weights=weights), xs, s))
 
