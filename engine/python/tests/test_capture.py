@@ -206,6 +206,19 @@ def test_a_layer_and_a_scan_inside_a_cell(device, assert_as_loop):
     assert_as_loop(cell, xs, h, *layer.parameters())
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_one_of_pytorchs_layers_may_take_a_single_step(kind, device, assert_as_loop):
+    xs, state = inputs(device)
+    layer = kind(WIDTH, WIDTH).to(device)
+
+    def cell(x, state):
+        h, c = (part[None] for part in state)
+        y, last = layer(x[None].detach(), (h, c) if kind is nn.LSTM else h)
+        return y[0], (y[0], tree_leaves(last)[-1][0])
+
+    assert_as_loop(cell, xs, state, *layer.parameters())
+
+
 def test_under_autocast_only_products_are_rounded(device):
     decay, ones = torch.tensor([0.999], device=device), torch.ones(2, 1, device=device)
     with torch.autocast(device, torch.bfloat16):

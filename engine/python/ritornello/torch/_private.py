@@ -162,6 +162,11 @@ def outside_transforms() -> AbstractContextManager[object]:
     return _without_transform_stack() if are_transforms_active() else nullcontext()
 
 
+def without_onednn() -> AbstractContextManager[Any]:
+    """Keeps the decomposition of `nn.LSTM` from ending in oneDNN's kernel. Real operations are not affected."""
+    return patch.object(torch._C, "_get_mkldnn_enabled", lambda: False, create=True)
+
+
 @contextmanager
 def without_tracers() -> Iterator[None]:
     """Hides a block from all modes and transforms. The default device stays."""

@@ -23,6 +23,7 @@ from .._private import (
     original_view_tracking,
     python_dispatcher,
     set_forward_ad_enabled,
+    without_onednn,
     without_saved_tensor_hooks,
     without_tracers,
 )
@@ -183,6 +184,7 @@ class _Tracing:
             # Validation branches on values, and the other kinds of attention are single kernels.
             patch.object(Distribution, "_validate_args", False),
             sdpa_kernel(SDPBackend.MATH),
+            without_onednn(),
             # The backward pass stays on this thread, and takes views as the cell did rather than by strides.
             torch.autograd.set_multithreading_enabled(False),
             original_view_tracking(True),
