@@ -49,9 +49,9 @@ def test_a_matrix_state_is_a_tile_unless_it_meets_wide_weights(device):
         s = (s if weights is None else s @ weights).tanh() + x[:, :, None] * x[:, None]
         return (x[:, None] @ s)[:, 0], s
 
-    for width, weights, schedule in [(64, None, "tile"), (512, torch.randn(512, 512, device=device), "stepped")]:
-        # `explain` runs the loop, and an unoptimised build is slow at wide products.
-        batch = 32 if weights is None or device == "cuda" else 2
+    # `explain` runs the loop, and an unoptimised build is slow at wide products.
+    wide = 32 if device == "cuda" else 2, 512, torch.randn(512, 512, device=device), "stepped"
+    for batch, width, weights, schedule in [(32, 64, None, "tile"), (1, 256, None, "tile"), wide]:
         xs, s = torch.randn(8, batch, width, device=device), torch.zeros(batch, width, width, device=device)
         with torch.no_grad():
             assert re.search(f"schedule +{schedule}", explain(partial(cell, weights=weights), xs, s))

@@ -14,7 +14,8 @@ use super::stepped::{Reading, Stepped};
 use super::{Fused, LoopBuilder, Refusal, Result, scan};
 use crate::chunks::Chunker;
 
-/// A scan reads flat rows, so it would copy a broadcast within them for every step. Up to this size, that pays.
+/// A scan reads flat rows, so it would copy a broadcast within them for every step. Up to this size that pays, if the
+/// loop has weights. Without any it can be a tile, which needs no copy.
 const MAX_COPIED_BYTES: usize = 256 << 10;
 /// A cell with more nodes than this is slower than its step, if it has many times as many or is cut in many pieces.
 const MAX_UNROLLED_NODES: usize = 300;
@@ -170,8 +171,10 @@ fn fuse<'g>(fused: &Fused<'g>) -> Result<Recurrence<'g>> {
     let next: Vec<_> = body.states.values().map(|carried| carried.next).collect();
     let is_read = |value: Value<'g>| !body.is_recurrent(value) && !matches!(value.node().op, Op::Apply(_));
     let recurrence = ancestors(&next, |value| is_read(value) || body.is_invariant(value));
-    if let Some(&copied) = recurrence.iter().find(|&&value| is_read(value) && is_copied_for_scan(body, value))
-    {
+    let is_product = |&value: &Value<'g>| body.is_recurrent(value) && value.node().op == Op::MatMul;
+    let most_bytes = if recurrence.iter().any(is_product) { MAX_COPIED_BYTES } else { 0 };
+    let is_costly = |&&x: &&Value<'g>| is_read(x) && x.bytes() > most_bytes && is_copied_for_scan(body, x);
+    if let Some(&copied) = recurrence.iter().find(is_costly) {
         return Err(Refusal::of(copied, "broadcasts an input over a state with several axes"));
     }
     let scanned = scan(fused)?;
@@ -183,7 +186,7 @@ fn fuse<'g>(fused: &Fused<'g>) -> Result<Recurrence<'g>> {
     Ok(Recurrence::Scanned(scanned))
 }
 
-/// Whether a scan could only read `value` from a large copy, which is much larger than what it is made from.
+/// Whether a scan could only read `value` from a copy, which is much larger than what it is made from.
 fn is_copied_for_scan<'g>(body: &Body<'g>, value: Value<'g>) -> bool {
     let base = value.base();
     let is_outer_product = base.node().op == Op::MatMul
@@ -191,6 +194,5 @@ fn is_copied_for_scan<'g>(body: &Body<'g>, value: Value<'g>) -> bool {
         && !base.inputs().iter().any(|&factor| body.is_invariant(factor));
     let as_rows = || value.layout_in_base()?.reshape(&[body.batch, value.count().checked_div(body.batch)?]);
     body.dependence(value) == Dependence::Sequence
-        && value.bytes() > MAX_COPIED_BYTES
         && (is_outer_product || value.count() > base.count() && as_rows().is_none())
 }
