@@ -88,7 +88,7 @@ def _operation(y: Value, x: Sequence[Tensor], device: torch.device) -> Tensor:
             return table.scatter_add(axis, places, updates).narrow(axis, 0, y.shape[axis])
         case "div" if not y.dtype.is_floating_point:
             return torch.div(x[0], x[1], rounding_mode="trunc")
-    return (_RENAMED.get(y.op) or getattr(torch, y.op))(*x)
+    return (_FUNCTIONS.get(y.op) or getattr(torch, y.op))(*x)
 
 
 def _slice(x: Tensor, length: int, axis: int, start: int, step: int) -> Tensor:
@@ -109,11 +109,14 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "reduce_max": torch.amax,
     "reduce_min": torch.amin,
 }
-# The other primitives have PyTorch's names.
-_RENAMED: dict[str, Callable[..., Tensor]] = {
+# Any other primitive is the function of its name in `torch`.
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "max": torch.maximum,
     "min": torch.minimum,
     "rem": torch.fmod,
+    # ONNX has neither, and the exporter's `exp(x) - 1` and `log(1 + x)` lose a small `x`.
+    "expm1": lambda x: (x / 2).tanh() * (x.exp() + 1),
+    "log1p": lambda x: (1 + x).log() + torch.where(x.abs() < 0.5, (x - (1 + x - 1)) / (1 + x), 0),
     "select": torch.where,
     "not": torch.logical_not,
     "and": lambda a, b: torch.logical_and(a, b) if a.dtype == torch.bool else a & b,
