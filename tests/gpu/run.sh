@@ -5,8 +5,8 @@
 #   tests/gpu/run.sh pack FOLDER [SHARED]  where there is Rust: builds into FOLDER. SHARED holds `cases` and
 #                                          `check_cases.py`. Any kernels in $RITO_CACHE_DIR go along.
 #   FOLDER/run.sh unpack                   fills FOLDER/tree, whose `built` has `rito` and `examples/timer`
-#   FOLDER/run.sh check [NAME...]          where there is a GPU, cuDNN, cc, nvcc, and Python with ONNX Runtime
-#                                          and pytest-xdist: runs all checks, or those whose names start so
+#   FOLDER/run.sh check [NAME...]          where there is a GPU, cuDNN, cc, nvcc, and Python with PyTorch, ONNX Runtime,
+#                                          expecttest and pytest-xdist: runs all checks, or those whose names start so
 #
 # Checks take turns on the GPU, so a few at a time end sooner than all at once.
 # Each may take $RITO_TIMEOUT seconds. All that they print ends up in the file $RITO_LOG.
@@ -25,7 +25,7 @@ pack() {
     mkdir -p "$stage"/{built/examples,cache}
 
     # Always the whole workspace, so that features agree with other builds and nothing is compiled twice.
-    cargo build --workspace --release --bin rito --example timer --example char_rnn --example vad
+    cargo build --workspace --release --lib --bin rito --example timer --example char_rnn --example vad
     cargo build --workspace --lib --bin host-without-dropout --example dropout --example formulas --example kernels
     local file package artifacts
     artifacts=$(cargo test --workspace --lib --no-run --message-format=json-render-diagnostics)
@@ -33,6 +33,7 @@ pack() {
         debug/{host-without-dropout,libsquareplus_plugin.so,examples/lib{dropout,formulas,kernels}.so}; do
         strip -o "$stage/built/${file#*/}" "$target/$file"
     done
+    strip -o "$stage/engine/python/ritornello/_native.abi3.so" "$target/release/libritornello_python.so"
     for package in tests cuda cpu; do
         file=$(grep -oP "\"executable\":\"\K[^\"]+/ritornello_$package-[^\"]+" <<<"$artifacts")
         strip -o "$stage/built/test-$package" "$file"
@@ -108,7 +109,9 @@ start_tests() {
     for first in 0 20 40 60 80 100; do
         RITO_STEP_NETS_DEVICE=cuda RITO_STEP_NETS=$first..$((first + 20)) start step-nets-$first "${end_to_end[@]}" random_step_nets
     done
-    RITO_DEVICE=cuda start python-onnx python3 -m pytest --numprocesses=8 --dist=worksteal --verbose --tb=short tests/onnx
+    local pytest=(python3 -m pytest --numprocesses=8 --dist=worksteal --verbose --tb=short)
+    RITO_DEVICE=cuda start python-onnx "${pytest[@]}" tests/onnx
+    start python-package "${pytest[@]}" -m cuda engine/python/tests
     start char-rnn built/examples/char_rnn docs/operators.md --device cuda --batches 200
 }
 
