@@ -207,15 +207,19 @@ def test_a_layer_and_a_scan_inside_a_cell(device, assert_as_loop):
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
-def test_one_of_pytorchs_layers_may_take_a_single_step(kind, device, assert_as_loop):
-    xs, state = inputs(device)
-    layer = kind(WIDTH, WIDTH).to(device)
+@pytest.mark.parametrize(("batch", "layers"), [(3, 1), (1, 2)])
+def test_one_of_pytorchs_layers_may_take_a_single_step(kind, batch, layers, device, assert_as_loop):
+    xs, state = inputs(device, batch=batch)
+    layer = kind(WIDTH, WIDTH, layers).to(device)
 
     def cell(x, state):
-        h, c = (part[None] for part in state)
+        h, c = (torch.stack([part] * layers) for part in state)
         y, last = layer(x[None].detach(), (h, c) if kind is nn.LSTM else h)
         return y[0], (y[0], tree_leaves(last)[-1][0])
 
+    with torch.backends.cudnn.flags(enabled=True):
+        with_cudnn = scan(lambda x, state: cell(x, state), xs, state)
+    assert_close(with_cudnn, plain_loop(cell, xs, state))
     assert_as_loop(cell, xs, state, *layer.parameters())
 
 

@@ -62,7 +62,13 @@ def gaussian_nll_loss(input: Tensor, target: Tensor, var: Tensor | float, **opti
     return {"none": losses, "mean": losses.mean(), "sum": losses.sum()}[options["reduction"]]
 
 
+def lstm(*arguments: Any) -> tuple[Tensor, ...]:
+    """In PyTorch 2.11, the decomposition gives the last states an extra axis."""
+    ys, *last = torch.lstm(*arguments)
+    return ys, *(state.flatten(1, -2) for state in last)
+
+
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
     **CELLS,
-    **{function.__name__: function for function in (cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss)},
+    **{function.__name__: function for function in (cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss, lstm)},
 }
