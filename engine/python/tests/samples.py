@@ -40,6 +40,8 @@ def check(name, sample):
     leaves, spec = tree_flatten([sample.input, sample.args, sample.kwargs], lambda x: isinstance(x, torch.Size))
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     xs = [torch.stack([leaves[place].detach()] * 2) for place in places] or [torch.zeros(2)]
+    # Some samples for a GPU leave their indices on the host.
+    xs = [x.to(xs[0].device) for x in xs]
 
     def cell(x, state):
         given = dict(zip(places, x))

@@ -28,7 +28,10 @@ def captured(work):
     with torch.cuda.stream(stream):
         work()
     with torch.cuda.graph(graph, stream=stream):
-        return graph, work()
+        results = work()
+    # PyTorch readies its generator on that stream, which would race with a replay on this one.
+    torch.cuda.current_stream().wait_stream(stream)
+    return graph, results
 
 
 def test_work_is_ordered_on_the_current_stream():

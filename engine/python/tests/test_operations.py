@@ -27,6 +27,8 @@ CASES += [(name, torch.int64) for name in ["cumsum", "floor_divide", "remainder"
 def test_an_operation_and_its_gradient_agree_with_pytorch(name, dtype, device):
     # `max_norm` rewrites an embedding's table, which is refused. Which samples have it depends on PyTorch's version.
     found = [sample for sample in samples(name, dtype, 3, device) if sample.kwargs.get("max_norm") is None]
+    # So is LU without pivoting, which PyTorch has only on a GPU.
+    found = [sample for sample in found if sample.kwargs.get("pivot", True)]
     assert found
     for sample in found:
         check(name, sample)

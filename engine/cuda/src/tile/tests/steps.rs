@@ -60,12 +60,15 @@ const SELECTIVE: &str = "step 1
     outputs %across %down %h
     next %next %later";
 
+/// Views of every kind. Without the eighth it is chaotic, and a last bit grows by millions in 37 steps.
 const SHUFFLES: &str = "step 1
     %x: f32[B,2,6] = input slice
     %p: f32[B,4,4] = input state
     %turned: f32[B,4,4] = permute %p 0 2 1
     %square: f32[B,4,4] = matmul %p %turned
-    %odd: f32[B,2,4] = slice %square 1 3 -2
+    %eighth: f32[] = full 0.125
+    %damped: f32[B,4,4] = mul %square %eighth
+    %odd: f32[B,2,4] = slice %damped 1 3 -2
     %bent: f32[B,2,6] = cos %x
     %sum: f32[B,2,6] = add %bent %x
     %part: f32[B,2,4] = slice %sum 2 5 -1
