@@ -149,6 +149,20 @@ def test_a_long_running_total_keeps_nan_from_earlier_positions(length, axis, dev
 
 
 @pytest.mark.parametrize(
+    "product",
+    [
+        lambda x: x.cumprod(-1),
+        lambda x: torch.cumprod(x, axis=0),
+        lambda x: (x + 1).float().cumprod(dim=1, dtype=torch.float64),
+        lambda x: x[:, :0].cumprod(1).sum(1) + x[:, 1:2].cumprod(1).sum(1),
+    ],
+)
+def test_a_running_product_has_a_gradient_at_zeros(product, device, assert_as_loop):
+    xs = torch.tensor([[[2, 0, 3, 0.5, 4], [2, 3, 0, 5, 0], [0, 2, 1, 3, 2]]], dtype=torch.float64, device=device)
+    assert_as_loop(lambda x, state: (product(x), state), xs.requires_grad_(), ())
+
+
+@pytest.mark.parametrize(
     "function",
     [lambda x: x.clamp(0, 1), lambda x: torch.maximum(x, x.flip(1)), lambda x: x.amax(1), torch.abs, torch.relu],
 )

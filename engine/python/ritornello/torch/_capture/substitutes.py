@@ -1,4 +1,4 @@
-"""Functions whose kernels or backward passes have no decomposition, in operations that do. Signatures are PyTorch's."""
+"""Functions whose kernels or backward passes have no good decomposition, in operations that do. Signatures are PyTorch's."""
 
 from collections.abc import Callable
 from math import log, pi
@@ -62,13 +62,23 @@ def gaussian_nll_loss(input: Tensor, target: Tensor, var: Tensor | float, **opti
     return {"none": losses, "mean": losses.mean(), "sum": losses.sum()}[options["reduction"]]
 
 
+def cumprod(input: Tensor, dim: int | None = None, **options: Any) -> Tensor:
+    """By doubling. PyTorch's own backward pass takes several running totals, and in 2.11 one for each position."""
+    axis = options.pop("axis", dim)
+    whole = torch.cumprod(input, axis, **options)
+    if not (whole.requires_grad and whole.dim() and whole.shape[axis] > 1):
+        return whole
+    products = input.to(whole.dtype).to(torch.promote_types(whole.dtype, torch.float32)).movedim(axis, -1)
+    for power in range(int(products.shape[-1] - 1).bit_length()):
+        products = products * functional.pad(products[..., : -(2**power)], (2**power, 0), value=1)
+    return products.movedim(-1, axis).to(whole.dtype).clone(memory_format=torch.contiguous_format)
+
+
 def lstm(*arguments: Any) -> tuple[Tensor, ...]:
     """In PyTorch 2.11, the decomposition gives the last states an extra axis."""
     ys, *last = torch.lstm(*arguments)
     return ys, *(state.flatten(1, -2) for state in last)
 
 
-SUBSTITUTES: dict[str, Callable[..., Any]] = {
-    **CELLS,
-    **{function.__name__: function for function in (cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss, lstm)},
-}
+_FUNCTIONS = cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss, cumprod, lstm
+SUBSTITUTES: dict[str, Callable[..., Any]] = CELLS | {function.__name__: function for function in _FUNCTIONS}
