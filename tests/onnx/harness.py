@@ -56,13 +56,13 @@ class Case(unittest.TestCase):
         self.assertEqual(done.returncode, status, done.stderr)
         return done.stderr if status else done.stdout
 
-    def compute(self, model: Path | str, inputs: Blobs, *options: str) -> Blobs:
+    def compute(self, model: Path | str, inputs: Blobs, *options: str, device: str = DEVICE) -> Blobs:
         save_file(inputs, self.folder / "in.safetensors")
-        self.rito("run", model, "--input", "in.safetensors", "-o", "out.safetensors", "--device", DEVICE, *options)
+        self.rito("run", model, "--input", "in.safetensors", "-o", "out.safetensors", "--device", device, *options)
         return load_file(self.folder / "out.safetensors")
 
     def loops(self, model: Path) -> list[dict[str, str]]:
-        """How each loop runs on the inputs that were last computed with."""
+        """How each loop runs on the CPU, on the inputs that were last computed with."""
         return json.loads(self.rito("explain", model, "--input", "in.safetensors", "--json"))["loops"]
 
     def assert_close(self, got: Blobs, want: Blobs, tolerance: float = 1e-5) -> None:

@@ -98,7 +98,8 @@ class Files(Case):
         source, include = ROOT / "examples/plugins/snake/snake.c", ROOT / "schemas/include"
         subprocess.run(["cc", "-shared", "-fPIC", "-I", include, source, "-o", self.folder / "snake.so", "-lm"], check=True)
         model, x = self.model("(float[3] x) => (y) { y = Snake<alpha = 2.0>(x) }"), self.floats(3)
-        self.assert_close(self.compute(model, {"x": x}, "--plugin=./snake.so"), {"y": x + np.sin(2 * x) ** 2 / 2})
+        got = self.compute(model, {"x": x}, "--plugin=./snake.so", device="cpu")
+        self.assert_close(got, {"y": x + np.sin(2 * x) ** 2 / 2})
         self.rito("grad", model, "--loss=y", "--output=grad.pb", "--plugin=./snake.so")
         self.assertIn("not supported: Snake", self.rito("run", model, "--input=in.safetensors", status=1))
 

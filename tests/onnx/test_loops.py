@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from harness import DEVICE, Blobs, Case
+from harness import Blobs, Case
 
 CELL = "row = Gather(x, t) p = MatMul(a, w) s = Add(p, row) b = Tanh(s)"
 HEAD = "(float[T, 2, 3] x, float[2, 3] h, float[3, 3] w) => (last, y) { shape = Shape(x) n = Gather(shape, zero)"
@@ -79,7 +79,7 @@ class Loops(Case):
         for steps in (20, 1000):
             self.agrees(model, {"n": np.array(steps), "h": self.floats(1, 2, 5)})
             [found] = self.loops(model)
-            self.assertEqual(found["schedule"] == "unrolled", steps == 20 and DEVICE == "cpu")
+            self.assertEqual(found["schedule"] == "unrolled", steps == 20)
 
     def test_an_index_out_of_range_is_an_error(self) -> None:
         model, inputs = self.loop(COUNTING.replace("Less(", "LessOrEqual("), 20)
