@@ -42,17 +42,72 @@ def test_a_layer_matches_pytorch(kind, variant, options, form, device, assert_sa
     assert_same(tensors(*ours(x(), start)), tensors(*theirs(x(), start)), *sources)
 
 
+RAGGED = {
+    "even": torch.arange(67) % 9 + 1,
+    "one long": torch.tensor([1, 2, 30] + [1, 3] * 15),
+    "full": torch.full([16], 4),
+}
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("given_states", [False, True])
 @pytest.mark.parametrize("bidirectional", [False, True])
-def test_a_packed_batch_of_very_unequal_lengths(bidirectional, device, assert_same):
-    theirs, ours = (
-        home.LSTM(5, 4, 2, bidirectional=bidirectional).to(device, torch.float64) for home in (nn, ritornello.torch)
-    )
+@pytest.mark.parametrize(("kind", "variant", "lengths"), [(*kind, name) for kind, name in zip(KINDS, RAGGED)], ids=str)
+def test_packed_sequences_may_share_rows(kind, variant, lengths, bidirectional, given_states, device, assert_same):
+    options = variant | {"bidirectional": bidirectional, "device": device, "dtype": torch.float64}
+    theirs, ours = (getattr(home, kind)(5, 4, 2, **options) for home in (nn, ritornello.torch))
     ours.load_state_dict(theirs.state_dict())
-    sizes = (9, 67, 5), *[(2 + 2 * bidirectional, 67, 4)] * 2
-    data, h, c = (torch.randn(size, dtype=torch.float64, device=device, requires_grad=True) for size in sizes)
-    lengths = torch.randperm(67) % 9 + 1
-    results = (tensors(*layer(pack_padded_sequence(data, lengths, False, False), (h, c))) for layer in (ours, theirs))
-    assert_same(*results, *([data, h, c, *layer.parameters()] for layer in (ours, theirs)))
+    lengths = RAGGED[lengths]
+    data = torch.randn(max(lengths), len(lengths), 5, dtype=torch.float64, device=device, requires_grad=True)
+    last = tensors(*theirs(pack_padded_sequence(data, lengths, False, False)))[1:]
+    states = [torch.randn_like(state, requires_grad=True) for state in last if given_states]
+    start = (tuple(states) if kind == "LSTM" else states[0]) if states else None
+    results = (tensors(*layer(pack_padded_sequence(data, lengths, False, False), start)) for layer in (ours, theirs))
+    assert_same(*results, *([data, *states, *layer.parameters()] for layer in (ours, theirs)))
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_nan_stays_in_its_own_packed_sequence(kind, device):
+    theirs, ours = (getattr(home, kind)(5, 4, 2, bidirectional=True, device=device) for home in (nn, ritornello.torch))
+    ours.load_state_dict(theirs.state_dict())
+    data = torch.randn(9, 67, 5, device=device)
+    data[0, ::4] = torch.nan
+
+    def outcome(layer):
+        results = tensors(*layer(pack_padded_sequence(data.requires_grad_(), RAGGED["even"], False, False)))
+        return results, torch.autograd.grad(sum(x.square().sum() for x in results), data)
+
+    assert_close(outcome(ours), outcome(theirs), equal_nan=True)
+
+
+@pytest.mark.parametrize("given_states", [False, True])
+def test_a_packed_batch_under_torch_func_and_autocast(given_states, device):
+    theirs, ours = (home.LSTM(5, 4, bidirectional=True, device=device) for home in (nn, ritornello.torch))
+    ours.load_state_dict(theirs.state_dict())
+    packed = pack_padded_sequence(torch.randn(9, 67, 5, device=device), RAGGED["even"], False, False)
+    start = tuple(torch.randn(2, 2, 67, 4, device=device)) if given_states else None
+
+    def loss(data, layer):
+        return sum(x.sin().sum() for x in tensors(*layer(packed._replace(data=data), start)))
+
+    data = packed.data.clone().requires_grad_()
+    assert_close(torch.func.grad(loss)(packed.data, ours), torch.autograd.grad(loss(data, theirs), data)[0])
+    with torch.autocast(device, torch.bfloat16):
+        rounded = tensors(*ours(packed, start))
+    assert {x.dtype for x in rounded} == {torch.bfloat16}
+    assert_close(rounded, tensors(*theirs(packed, start)), rtol=0, atol=0.03, check_dtype=False)
+
+
+def test_the_padding_of_a_ragged_batch_is_not_taped():
+    layer, data = ritornello.torch.LSTM(5, 4), torch.randn(64, 64, 5)
+
+    def taped(lengths):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.nbytes), lambda _: None):
+            layer(pack_padded_sequence(data, lengths))
+        return sum(sizes)
+
+    assert taped([*range(64, 0, -1)]) < 0.6 * taped([64] * 64)
 
 
 @pytest.mark.parametrize(("steps", "given_states"), [(24, False), (25, True)])

@@ -2,12 +2,16 @@
 
 The tensors of one are states `[1, B, width]`, without which it starts from zeros, and then the weights.
 Those of a second direction follow.
+
+Its one sequence is the input, and its one output is `h`. For a `Packing`, a second sequence says which steps
+are live, and any others hold what the states become at the rest. All states are then outputs.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -17,7 +21,7 @@ from .. import _native
 from .._native import Error, Reads, Recordings
 from ._call import Form, autocast_type, form_of, result_type
 from ._cells import CELLS, T, linear
-from ._ir import BATCH, DTYPES, Signature, argument, step_text
+from ._ir import BATCH, DTYPES, Signature, argument, step_text, where
 from ._loop import Loop
 from ._onnx_layers import as_onnx_layer, has_onnx_layer
 from ._operator import Definition, SavedTape, gradients, native_loop, run
@@ -25,12 +29,12 @@ from ._recordings import Recording, Route
 from ._tracers import is_exporting_onnx, needs_each_operation
 from ._unrolled import unrolled
 
-Results = tuple[Tensor, tuple[Tensor, ...]]
+Results = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
 
 
 def run_plain(mode: str, bidirectional: bool, sequences: Sequence[Tensor], tensors: Sequence[Tensor]) -> Results:
-    """The outputs, and the last states of each direction. A second sequence says which steps are live."""
-    form, batch = form_of(None, None, len(sequences) > 1, False, bidirectional), sequences[0].shape[1]
+    """The outputs, and the last states of each direction."""
+    form, batch = form_of(None, None, False, False, bidirectional), sequences[0].shape[1]
     loop, launch = _RECORDINGS.launch(mode, form, batch, sequences, tensors)
     return loop.finish(batch, launch)
 
@@ -42,26 +46,26 @@ def run_watched(mode: str, bidirectional: bool, sequences: Sequence[Tensor], ten
     half = len(tensors) // 2
     ys, last = _run_direction(mode, False, sequences, tensors[:half])
     reverse_ys, reverse_last = _run_direction(mode, True, sequences, tensors[half:])
-    return torch.cat((ys, reverse_ys), -1), last + reverse_last
+    return tuple(torch.cat(both, -1) for both in zip(ys, reverse_ys)), last + reverse_last
 
 
 @torch.compiler.allow_in_graph
 def _run_direction(mode: str, reverse: bool, sequences: Sequence[Tensor], tensors: Sequence[Tensor]) -> Results:
-    dtype = _checked_type(sequences[0], tensors)
+    dtype = _checked_type(sequences[0], [*sequences[2:], *tensors])
     sequences, tensors = _converted(dtype, sequences), _converted(dtype, tensors)
-    form = Form(None, _count_states(mode), len(sequences) > 1, False, reverse)
     weights = [x for x in tensors if x.dim() < 3]
     states = [x.squeeze(0) for x in tensors if x.dim() == 3] or _zeros(mode, sequences[0], weights)
     if needs_each_operation():
+        form = Form(len(sequences), len(states), reverse=reverse)
         ys, last = unrolled(partial(_step, mode, weights), form, sequences, states)
-    elif is_exporting_onnx() and not form.live and has_onnx_layer(weights):
-        ys, *last = as_onnx_layer(mode, reverse, sequences[0], states, weights)
+        results = [*ys, *last]
+    elif is_exporting_onnx() and len(sequences) == 1 and has_onnx_layer(weights):
+        results = list(as_onnx_layer(mode, reverse, sequences[0], states, weights))
     else:
-        definition, batch = _definition(mode, form, dtype, weights), sequences[0].shape[1]
-        ys, *last = run(
-            definition.bound(batch) if isinstance(batch, int) else definition, [*sequences, *states, *weights]
-        )
-    return ys, tuple(state.unsqueeze(0) for state in last)
+        definition, batch = _definition(mode, len(sequences), reverse, dtype, weights), sequences[0].shape[1]
+        bound = definition.bound(batch) if isinstance(batch, int) else definition
+        results = list(run(bound, [*sequences, *states, *weights]))
+    return tuple(results[: -len(states)]), tuple(state.unsqueeze(0) for state in results[-len(states) :])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +73,7 @@ class _LayerLoop(Loop):
     """The engine takes and gives its states as the layer does, which saves a warm call some operations."""
 
     mode: str
+    sequence_count: int
     from_zeros: bool
     bidirectional: bool
 
@@ -81,7 +86,7 @@ class _LayerLoop(Loop):
     def gradients(
         self, batch: int, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], tape: SavedTape
     ) -> dict[int, Tensor]:
-        first, count, directions = 1 + self.definition.live, _count_states(self.mode), 1 + self.bidirectional
+        first, count, directions = self.sequence_count, _count_states(self.mode), 1 + self.bidirectional
         each, found = (len(inputs) - first) // directions, dict[int, Tensor]()
         for direction in range(directions):
             own = range(first + direction * each, first + (direction + 1) * each)
@@ -89,12 +94,13 @@ class _LayerLoop(Loop):
             starts = [inputs[index].squeeze(0) for index in states]
             constants = [inputs[index] for index in weights]
             # For each of our inputs, its place in a loop of one direction that is given its states.
-            places = {0: 0} | dict(zip(states, range(first, first + count)))
+            places = {index: index for index in range(first)} | dict(zip(states, range(first, first + count)))
             places |= {index: place for place, index in enumerate(weights, first + count)}
             wanted = {places[index]: index for index in tape.wanted if index in places}
-            arriving = {0: cotangents[0].chunk(directions, -1)[direction]} if 0 in cotangents else {}
-            for state, result in enumerate(range(1 + direction * count, 1 + (direction + 1) * count), 1):
-                if result in cotangents:
+            outputs = cotangents.keys() & range(self.y_count)
+            arriving = {output: cotangents[output].chunk(directions, -1)[direction] for output in sorted(outputs)}
+            for state in range(self.y_count, self.y_count + count):
+                if (result := state + direction * count) in cotangents:
                     arriving[state] = cotangents[result].squeeze(0)
             for place, gradient in gradients(
                 replace(self.definition, reverse=direction == 1).bound(batch),
@@ -114,17 +120,22 @@ def _record(mode: str, form: Form, batch: int, sequences: Sequence[Tensor], tens
     """A form that is in reverse stands for both directions."""
     xs, directions = sequences[0], 1 + form.reverse
     weights = [tensor for tensor in tensors[: len(tensors) // directions] if tensor.dim() < 3]
-    dtype, from_zeros = _checked_type(xs, tensors), directions * len(weights) == len(tensors)
-    definition, states = (
-        _definition(mode, form._replace(reverse=False), dtype, weights),
-        directions * _count_states(mode),
-    )
+    dtype, count = _checked_type(xs, [*sequences[2:], *tensors]), _count_states(mode)
+    y_count = 1 if len(sequences) == 1 else count
     loop = _LayerLoop(
-        definition, xs.device, None, states, 1, mode=mode, from_zeros=from_zeros, bidirectional=form.reverse
+        _definition(mode, len(sequences), False, dtype, weights),
+        xs.device,
+        y=y_count,
+        state=directions * count,
+        y_count=y_count,
+        mode=mode,
+        sequence_count=len(sequences),
+        from_zeros=directions * len(weights) == len(tensors),
+        bidirectional=form.reverse,
     )
     given, guard = [*sequences, *tensors], Reads()
     guard.expect_equal(0, mode)
-    convert = partial(_converted, dtype) if any(tensor.dtype != dtype for tensor in (xs, *tensors)) else None
+    convert = partial(_converted, dtype) if any(x.is_floating_point() and x.dtype != dtype for x in given) else None
     route = Route(guard, list(range(len(given))), defaultdict(bool, {batch: True}), convert)
     return Recording(loop, _converted(dtype, given), route)
 
@@ -166,28 +177,38 @@ def _zeros(mode: str, xs: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
     return [xs.new_zeros(xs.shape[1], width) for width in _state_widths(mode, weights[1].shape)]
 
 
-def _definition(mode: str, form: Form, dtype: torch.dtype, weights: Sequence[Tensor]) -> Definition:
-    return _written(mode, dtype, tuple(tuple(map(int, weight.shape)) for weight in weights), form.live, form.reverse)
+def _definition(mode: str, sequences: int, reverse: bool, dtype: torch.dtype, weights: Sequence[Tensor]) -> Definition:
+    return _written(mode, sequences, reverse, dtype, tuple(tuple(map(int, weight.shape)) for weight in weights))
 
 
 @lru_cache(maxsize=64)
 def _written(
-    mode: str, dtype: torch.dtype, shapes: tuple[tuple[int, ...], ...], live: bool, reverse: bool
+    mode: str, sequences: int, reverse: bool, dtype: torch.dtype, shapes: tuple[tuple[int, ...], ...]
 ) -> Definition:
-    x = argument("slice", dtype, [BATCH, shapes[0][1]])
-    states = [argument("state", dtype, [BATCH, width]) for width in _state_widths(mode, shapes[1])]
+    vectors = [[BATCH, width] for width in _state_widths(mode, shapes[1])]
+    types = [(dtype, [BATCH, shapes[0][1]]), (torch.bool, [BATCH]), *((dtype, shape) for shape in vectors)]
+    slices = [argument("slice", *each) for each in types[:sequences]]
+    states = [argument("state", dtype, shape) for shape in vectors]
     weights = [argument("constant", dtype, shape) for shape in shapes]
-    y, following = _step(mode, weights, x, states)
-    return Definition(step_text(Signature([x, *states, *weights], [y], following)), live=live, reverse=reverse)
+    ys, following = _step(mode, weights, slices, states)
+    return Definition(step_text(Signature([*slices, *states, *weights], ys, following)), reverse=reverse)
 
 
-def _step(mode: str, weights: Sequence[T], x: T, states: Sequence[T]) -> tuple[T, Any]:
+def _step(mode: str, weights: Sequence[T], slices: Sequence[T], states: Sequence[T]) -> tuple[list[T], list[T]]:
+    following = _next_states(mode, weights, slices[0], states)
+    if len(slices) == 1:
+        return following[:1], following
+    select: Any = torch.where if isinstance(slices[0], Tensor) else where
+    live, at_gaps = slices[1].unsqueeze(1), zip_longest(following, slices[2:], fillvalue=0)
+    following = [select(live, state, other) for state, other in at_gaps]
+    return following, following
+
+
+def _next_states(mode: str, weights: Sequence[T], x: T, states: Sequence[T]) -> list[T]:
     cell = CELLS[f"{mode.lower()}_cell"]
     if mode != "LSTM":
-        y = cell(x, states[0], *weights)
-        return y, (y,)
+        return [cell(x, states[0], *weights)]
     # Matrices and biases come in pairs, and then a projection if there is one.
     has_projection = len(weights) % 2
     y, memory = cell(x, states, *weights[: len(weights) - has_projection])
-    y = linear(y, weights[-1]) if has_projection else y
-    return y, (y, memory)
+    return [linear(y, weights[-1]) if has_projection else y, memory]

@@ -6,16 +6,13 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
-from torch.nn.functional import dropout, pad
+from torch.nn.functional import dropout
 from torch.nn.utils.rnn import PackedSequence
 
 from ._built_in import run_plain, run_watched
-from ._call import beside
+from ._packing import Packing, packing
 from ._private import is_jit_tracing, let_dynamo_trace
 from ._tracers import is_watched, would_be_compiled
-
-# With fewer rows, a loop spends its time reading weights.
-_LEAST_ROWS = 16
 
 
 class _Scanned(nn.RNNBase):
@@ -55,49 +52,37 @@ class _Scanned(nn.RNNBase):
     def _packed(self, input: object, states: list[Tensor] | None) -> tuple[PackedSequence, list[Tensor]]:
         if not isinstance(input, PackedSequence):
             raise TypeError(f"expected a tensor or a PackedSequence, but got {type(input).__name__}")
-        # Batch sizes are always on the host, so nothing here waits for a GPU.
-        data, steps, batch = input.data, len(input.batch_sizes), int(input.batch_sizes[0])
-        live = torch.arange(batch, device="cpu") < input.batch_sizes[:, None]
-        places = beside(data, live.flatten().nonzero()[:, 0])
-        xs = data.new_zeros((steps * batch, data.shape[-1])).index_copy_(0, places, data).unflatten(0, (steps, batch))
         if states is not None:
-            self._check(states, batch)
+            self._check(states, int(input.batch_sizes[0]))
             states = [_reorder(state, input.sorted_indices) for state in states]
-        groups = _groups(live.sum(0).tolist(), 0, batch) if data.is_cpu else []
-        if len(groups) > 1:
-            ys, last = self._in_groups(groups, xs, states, live)
-        else:
-            ys, last = self._stack(xs, states, beside(data, live))
-        output = input._replace(data=ys.flatten(0, 1).index_select(0, places))
-        return output, [_reorder(state, input.unsorted_indices) for state in last]
-
-    def _in_groups(
-        self, groups: list[tuple[int, slice]], xs: Tensor, states: list[Tensor] | None, live: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """As `_stack`, with each group of rows run for only its own steps."""
-        outputs, ends = [], []
-        for steps, rows in groups:
-            ys, last = self._stack(xs[:steps, rows], states and [x[:, rows] for x in states], live[:steps, rows])
-            outputs.append(pad(ys, (0, 0, 0, 0, 0, len(xs) - steps)))
-            ends.append(last)
-        return torch.cat(outputs, 1), [torch.cat(parts, 1) for parts in zip(*ends)]
+        rows = packing(input.data, input.batch_sizes, 1 + self.bidirectional, states is not None)
+        ys, last = self._stack(rows.sequence(input.data), states, rows)
+        return input._replace(data=rows.data(ys)), [_reorder(state, input.unsorted_indices) for state in last]
 
     def _stack(
-        self, xs: Tensor, states: list[Tensor] | None, live: Tensor | None = None
+        self, xs: Tensor, states: list[Tensor] | None, rows: Packing | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        if states is not None:
+        """Loops over packed `rows` take their first states, and give their last ones, inside sequences."""
+        starts = None
+        if states is not None and rows is None:
             self._check(states, xs.shape[1])
-        starts = states and _starts(states)
+            starts = _starts(states)
         run = run_watched if is_watched() else run_plain
         directions = 2 if self.bidirectional else 1
         last: list[Tensor] = []
         for layer in range(self.num_layers):
             if layer > 0:
                 xs = dropout(xs, self.dropout, self.training)
+            own = range(layer * directions, (layer + 1) * directions)
             tensors: tuple[Tensor, ...] = ()
-            for index in range(layer * directions, (layer + 1) * directions):
+            for index in own:
                 tensors += (starts[index] if starts else ()) + self._weights(index)
-            xs, ends = run(self.mode, self.bidirectional, [xs] if live is None else [xs, live], tensors)
+            if rows is None:
+                (xs,), ends = run(self.mode, self.bidirectional, [xs], tensors)
+            else:
+                firsts = [rows.first_states(state[own.start : own.stop]) for state in states or ()]
+                outputs, _ = run(self.mode, self.bidirectional, [xs, rows.live, *firsts], tensors)
+                xs, ends = outputs[0], tuple(rows.last_states(output, directions) for output in outputs)
             last += ends
         count = 2 if self.mode == "LSTM" else 1
         return xs, last if len(last) == count else [torch.cat(last[state::count]) for state in range(count)]
@@ -119,14 +104,6 @@ class _Scanned(nn.RNNBase):
 
 
 _forward_uncompiled = torch.compiler.disable(_Scanned._forward)
-
-
-def _groups(lengths: list[int], start: int, end: int) -> list[tuple[int, slice]]:
-    """Halves rows of falling lengths while that spares much padding, which a CPU takes as long over as real steps."""
-    middle = (start + end + 1) // 2
-    if end - middle < _LEAST_ROWS or 3 * lengths[middle] > 2 * lengths[start]:
-        return [(lengths[start], slice(start, end))]
-    return _groups(lengths, start, middle) + _groups(lengths, middle, end)
 
 
 def _starts(states: list[Tensor]) -> list[tuple[Tensor, ...]]:
