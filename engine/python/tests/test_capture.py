@@ -171,6 +171,12 @@ def test_gradients_at_ties_and_bounds(function, device, assert_as_loop):
     assert_as_loop(lambda x, state: (function(x), state), xs, ())
 
 
+@pytest.mark.parametrize("function", [lambda x: x.norm(dim=-1), lambda x: torch.cdist(x, x + 1)])
+def test_a_norm_drops_an_axis_of_one(function, device, assert_as_loop):
+    xs = torch.randn(2, 3, 4, 1, device=device, requires_grad=True)
+    assert_as_loop(lambda x, state: (function(x), state), xs, ())
+
+
 class Clipped(torch.autograd.Function):
     forward = staticmethod(lambda _, x, scale: x * scale)
     backward = staticmethod(lambda _, gradient: (gradient.clamp(-0.1, 0.1), gradient.sum().tanh()))

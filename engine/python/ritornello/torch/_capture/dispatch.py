@@ -27,6 +27,7 @@ from .._private import (
 from .._recipe import Outside, leaves
 from .dummies import Dummies, NeedsOriginals
 from .errors import Branches, origin, refusal
+from .substitutes import DECOMPOSITIONS
 from .tensors import Tensors
 
 aten = torch.ops.aten
@@ -230,7 +231,7 @@ class Dispatch(TorchDispatchMode):
         if torch.Tag.dynamic_output_shape in func.tags or torch.Tag.data_dependent_output in func.tags:
             raise Unsupported("since its shape depends on values; use `torch.where`")
         # PyTorch's own primitives are defined by ATen operations, which may lead back here.
-        ways = [decomposition_table.get(func), getattr(func, "impl_aten", None), func.decompose]
+        ways = [DECOMPOSITIONS.get(func), decomposition_table.get(func), getattr(func, "impl_aten", None), func.decompose]
         for way in filter(None, ways) if func not in self._decomposing else ():
             if (result := self._reentered(way, args, kwargs, func)) is not NotImplemented:
                 return result

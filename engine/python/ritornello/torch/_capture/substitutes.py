@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._cells import CELLS
-from .._private import grid_sampler_2d
+from .._private import decomposition_table, grid_sampler_2d
 from .errors import refusal
 
 
@@ -80,5 +80,19 @@ def lstm(*arguments: Any) -> tuple[Tensor, ...]:
     return ys, *(state.flatten(1, -2) for state in last)
 
 
-_FUNCTIONS = cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss, cumprod, lstm
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    rows = functional.linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    products = (rows * input1.unsqueeze(-2)).sum(-1)
+    return products if bias is None else products + bias
+
+
+def vector_norm(x: Tensor, ord: float = 2, dim: list[int] | None = None, *others: Any, **options: Any) -> Any:
+    """In PyTorch 2.11, the decomposition keeps an axis of size 1 if it is counted from the end."""
+    axes = dim and [axis + x.dim() if -x.dim() <= axis < 0 else axis for axis in dim]
+    return decomposition_table[torch.ops.aten.linalg_vector_norm.default](x, ord, axes, *others, **options)
+
+
+# These stand for ATen operations, and the others for functions by their names.
+DECOMPOSITIONS = {torch.ops.aten.linalg_vector_norm.default: vector_norm}
+_FUNCTIONS = cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss, cumprod, lstm, bilinear
 SUBSTITUTES: dict[str, Callable[..., Any]] = CELLS | {function.__name__: function for function in _FUNCTIONS}
