@@ -283,17 +283,18 @@ OUTSIDE = torch.zeros(WIDTH)
     ("cell", "reason"),
     [
         (lambda x, h: (x if h.sum() > 0 else h, h), "branching.*torch.where"),
-        (lambda x, h: (x[x > 0], h), "`index` with a mask"),
+        (lambda x, h: (x[x > 0], h), "`index` .*depends on values"),
         (lambda x, h: (x.nonzero(), h), "`nonzero` since its shape depends on values"),
         (lambda x, h: (torch.tensor(x.detach().numpy()), h), "into Python or NumPy"),
         (lambda x, h: (OUTSIDE.add_(1) * x, h), "`add_` on a tensor from outside.*in the state"),
-        (lambda x, h: (torch.linalg.eigvals(x[:2, :2]), h), "`_?linalg_eig"),
+        (lambda x, h: (torch.linalg.eigvals(x[:1, :1]), h), "`_?linalg_eig"),
         (lambda x, h: (x * random.random(), h), "NumPy's random numbers.*torch.rand"),
         (lambda x, h: (x * np.random.rand(), h), "NumPy's random numbers.*torch.rand"),
     ],
 )
-def test_what_cannot_be_compiled_is_named_with_its_line(cell, reason):
-    xs, (h, _) = inputs()
+@pytest.mark.parametrize("batch", [1, 3])
+def test_what_cannot_be_compiled_is_named_with_its_line(cell, reason, batch):
+    xs, (h, _) = inputs(batch=batch)
     with pytest.raises(ritornello.Error, match=rf"(?s)test_capture.py:{cell.__code__.co_firstlineno}: .*{reason}"):
         scan(cell, xs, h)
     assert not OUTSIDE.any()

@@ -14,6 +14,7 @@ from .._aten.views import strided
 from .._ir import DTYPES, ORIGIN, Unsupported, Value, argument, full, iota, pair
 from .._ir.notes import detached
 from .._private import (
+    DynamicOutputShapeException,
     FakeTensor,
     FakeTensorMode,
     TorchDispatchMode,
@@ -33,6 +34,7 @@ from .tensors import Tensors
 aten = torch.ops.aten
 _DEVICE = torch.ops.prim.device.default
 _READS_VALUES = {aten._local_scalar_dense.default, aten.is_nonzero.default, aten.equal.default, aten.allclose.default}
+_DYNAMIC_SHAPE = "since its shape depends on values; use `torch.where`"
 _ASSERTIONS = {aten._assert_async.msg, aten._assert_async.default, aten._assert_tensor_metadata.default}
 
 
@@ -173,7 +175,10 @@ class Dispatch(TorchDispatchMode):
         with self.fakes:
             if func in WITHOUT_META:
                 return args[0].new_empty(torch.broadcast_shapes(*(x.shape for x in args if isinstance(x, Tensor))))
-            return func(*args, **kwargs)
+            try:
+                return func(*args, **kwargs)
+            except DynamicOutputShapeException:
+                raise Unsupported(_DYNAMIC_SHAPE) from None
 
     def _values(self, args: Any, kwargs: dict[str, Any]) -> Any:
         is_detaching = self.notes_detaching and not torch.is_grad_enabled()
@@ -229,7 +234,7 @@ class Dispatch(TorchDispatchMode):
 
     def _decomposed(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if torch.Tag.dynamic_output_shape in func.tags or torch.Tag.data_dependent_output in func.tags:
-            raise Unsupported("since its shape depends on values; use `torch.where`")
+            raise Unsupported(_DYNAMIC_SHAPE)
         # PyTorch's own primitives are defined by ATen operations, which may lead back here.
         ways = [DECOMPOSITIONS.get(func), decomposition_table.get(func), getattr(func, "impl_aten", None), func.decompose]
         for way in filter(None, ways) if func not in self._decomposing else ():
