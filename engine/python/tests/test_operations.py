@@ -41,6 +41,13 @@ def test_the_error_function_and_its_inverse_keep_their_digits_in_the_tails(funct
     assert_close(one_step(function, x.to(device)).cpu(), function(x), rtol=1e-11, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("function", [torch.asinh, torch.acosh])
+def test_an_inverse_hyperbolic_function_does_not_overflow(function, dtype, device):
+    x = torch.tensor([1, 3, 9e8, 2e9, torch.finfo(dtype).max, torch.inf], dtype=dtype)
+    assert_close(one_step(function, torch.cat([x, -x]).to(device)).cpu(), function(torch.cat([x, -x])), equal_nan=True)
+
+
 @pytest.mark.parametrize("norm", [1e-9, 1, 1e4])
 def test_a_matrix_exponential_suits_any_norm(norm, device):
     angle, decay = torch.tensor([norm, -min(norm, 200)], dtype=torch.float64, device=device)

@@ -61,9 +61,15 @@ def _sinh(x: Value) -> Value:
     return (x.expm1() - (-x).expm1()) / 2
 
 
+def _or_log_of_twice(x: Value, formula: Value) -> Value:
+    """What `asinh` and `acosh` come to long before their formulas overflow."""
+    return where(x > 1e9, x.log() + math.log(2), formula)
+
+
 def _asinh(x: Value) -> Value:
     size = x.abs()
-    return _with_sign_of((size + size * (size / (1 + hypot(size, full(1, x.dtype))))).log1p(), x)
+    formula = (size + size * (size / (1 + hypot(size, full(1, x.dtype))))).log1p()
+    return _with_sign_of(_or_log_of_twice(size, formula), x)
 
 
 def _not(x: Value) -> Value:
@@ -93,7 +99,7 @@ _FORMULAS: dict[Any, Callable[..., Value]] = {
     aten.asin: _real(lambda x: (x / ((1 - x) * (1 + x)).sqrt()).atan()),
     aten.acos: _real(lambda x: 2 * ((1 - x) / (1 + x)).sqrt().atan()),
     aten.asinh: _real(_asinh),
-    aten.acosh: _real(lambda x: (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p()),
+    aten.acosh: _real(lambda x: _or_log_of_twice(x, (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p())),
     aten.atanh: _real(lambda x: (x.log1p() - (-x).log1p()) / 2),
     aten.atan2: atan2,
     aten.hypot: hypot,
