@@ -17,8 +17,8 @@ from torch.testing import assert_close
 TABLE = re.findall(r'\w+: "(\w+)", (\d);', (Path(__file__).parents[2] / "ir/src/function.rs").read_text())
 NOT_OF_FLOATS = {"not", "and", "or", "select", "uniform"}
 ARITIES = {name: int(arity) for name, arity in TABLE if name not in NOT_OF_FLOATS}
-MAGNITUDES = torch.tensor([0, 1e-30, 1e-6, 0.5, 1, 1.5, 2, 3, 20, 100, 1e30, torch.inf])
-EDGES = torch.cat([MAGNITUDES, -MAGNITUDES, torch.tensor([torch.nan])])
+# ONNX Runtime has no float64 kernel for these.
+ONLY_FLOAT32 = {"atan", "erf"}
 SERIALS = count()
 
 
@@ -47,26 +47,24 @@ def test_a_derivative_is_the_slope_of_its_primitive(name, index):
     assert_close(as_operation(derivative)(points), (primitive(points + step) - primitive(points - step)) / 2e-6)
 
 
-class EveryPrimitive(torch.nn.Module):
-    def __init__(self):
+class Primitives(torch.nn.Module):
+    def __init__(self, names):
         super().__init__()
-        self.primitives = {name: as_operation(partial(apply, name)) for name in ARITIES}
+        self.primitives = {name: as_operation(partial(apply, name)) for name in names}
 
     def forward(self, pairs):
         return [primitive(pairs[:, : ARITIES[name]]) for name, primitive in self.primitives.items()]
 
 
-@pytest.fixture(scope="module")
-def at_the_edges(tmp_path_factory):
-    """For each primitive, what ONNX Runtime and the engine give."""
-    model, path = EveryPrimitive().eval(), tmp_path_factory.mktemp("primitives") / "model.onnx"
-    pairs = torch.cartesian_prod(EDGES, EDGES)
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 1e-5), (torch.float64, 1e-12)])
+def test_exported_primitives_keep_their_values_at_the_edges(dtype, rtol, tmp_path):
+    names, limits = [name for name in ARITIES if dtype == torch.float32 or name not in ONLY_FLOAT32], torch.finfo(dtype)
+    sizes = torch.tensor([0, 1e-30, 1e-6, 0.5, 1, 1.5, 2, 3, 20, 100, 1e30, limits.max, torch.inf], dtype=dtype)
+    edges = torch.cat([sizes, -sizes, sizes.new_tensor([torch.nan])])
+    model, pairs, path = Primitives(names).eval(), torch.cartesian_prod(edges, edges), tmp_path / "model.onnx"
     torch.onnx.export(model, (pairs,), path, verbose=False, dynamo=True)
     exported = onnxruntime.InferenceSession(path).run(None, {"pairs": pairs.numpy()})
-    return dict(zip(ARITIES, zip(map(torch.from_numpy, exported), model(pairs))))
-
-
-@pytest.mark.parametrize("name", ARITIES)
-def test_an_exported_primitive_keeps_its_values_at_the_edges(name, at_the_edges):
-    # ONNX Runtime's own Sigmoid is an approximation, which reaches 0 before -20.
-    assert_close(*at_the_edges[name], rtol=1e-5, atol=1e-8 if name == "sigmoid" else 1e-37, equal_nan=True)
+    for name, found, expected in zip(names, map(torch.from_numpy, exported), model(pairs), strict=True):
+        # ONNX Runtime's own Sigmoid is an approximation, which reaches 0 before -20.
+        atol = limits.eps if name == "sigmoid" else limits.tiny
+        assert_close({name: found}, {name: expected}, rtol=rtol, atol=atol, equal_nan=True)
