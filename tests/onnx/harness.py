@@ -61,9 +61,9 @@ class Case(unittest.TestCase):
         self.rito("run", model, "--input", "in.safetensors", "-o", "out.safetensors", "--device", device, *options)
         return load_file(self.folder / "out.safetensors")
 
-    def loops(self, model: Path) -> list[dict[str, str]]:
-        """How each loop runs on the CPU, on the inputs that were last computed with."""
-        return json.loads(self.rito("explain", model, "--input", "in.safetensors", "--json"))["loops"]
+    def loops(self, model: Path, device: str = "cpu") -> list[dict[str, str]]:
+        """How each loop runs on the inputs that were last computed with."""
+        return json.loads(self.rito("explain", model, "--input=in.safetensors", "--device", device, "--json"))["loops"]
 
     def assert_close(self, got: Blobs, want: Blobs, tolerance: float = 1e-5) -> None:
         for name, array in want.items():

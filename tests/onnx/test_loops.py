@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from harness import Blobs, Case
+from harness import DEVICE, Blobs, Case
 
 CELL = "row = Gather(x, t) p = MatMul(a, w) s = Add(p, row) b = Tanh(s)"
 HEAD = "(float[T, 2, 3] x, float[2, 3] h, float[3, 3] w) => (last, y) { shape = Shape(x) n = Gather(shape, zero)"
@@ -78,8 +78,8 @@ class Loops(Case):
         model = self.model(text, w=self.floats(2, 2, 3) / 8)
         for steps in (20, 1000):
             self.agrees(model, {"n": np.array(steps), "h": self.floats(1, 2, 5)})
-            [found] = self.loops(model)
-            self.assertEqual(found["schedule"] == "unrolled", steps == 20)
+            [found] = self.loops(model, DEVICE)
+            self.assertEqual(found["schedule"] == "unrolled", steps == 20 and DEVICE == "cpu")
 
     def test_an_index_out_of_range_is_an_error(self) -> None:
         model, inputs = self.loop(COUNTING.replace("Less(", "LessOrEqual("), 20)

@@ -4,7 +4,7 @@ The tensors of one are states `[1, B, width]`, without which it starts from zero
 Those of a second direction follow.
 
 Its one sequence is the input, and its one output is `h`. For a `Packing`, a second sequence says which steps
-are live, and any others hold what the states become at the rest. All states are then outputs.
+are live, and any others hold what the states become in the gaps. All states are then outputs.
 """
 
 from collections import defaultdict

@@ -10,7 +10,7 @@ from torch.nn.functional import dropout
 from torch.nn.utils.rnn import PackedSequence
 
 from ._built_in import run_plain, run_watched
-from ._packing import Packing, packing
+from ._packing import Packing, plan_packing
 from ._private import is_jit_tracing, let_dynamo_trace
 from ._tracers import is_watched, would_be_compiled
 
@@ -55,16 +55,16 @@ class _Scanned(nn.RNNBase):
         if states is not None:
             self._check(states, int(input.batch_sizes[0]))
             states = [_reorder(state, input.sorted_indices) for state in states]
-        rows = packing(input.data, input.batch_sizes, 1 + self.bidirectional, states is not None)
-        ys, last = self._stack(rows.sequence(input.data), states, rows)
-        return input._replace(data=rows.data(ys)), [_reorder(state, input.unsorted_indices) for state in last]
+        packing = plan_packing(input.data, input.batch_sizes, 1 + self.bidirectional, states is not None)
+        ys, last = self._stack(packing.to_rows(input.data), states, packing)
+        return input._replace(data=packing.from_rows(ys)), [_reorder(state, input.unsorted_indices) for state in last]
 
     def _stack(
-        self, xs: Tensor, states: list[Tensor] | None, rows: Packing | None = None
+        self, xs: Tensor, states: list[Tensor] | None, packing: Packing | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        """Loops over packed `rows` take their first states, and give their last ones, inside sequences."""
+        """With a `packing`, loops take their first states, and give their last ones, inside sequences."""
         starts = None
-        if states is not None and rows is None:
+        if states is not None and packing is None:
             self._check(states, xs.shape[1])
             starts = _starts(states)
         run = run_watched if is_watched() else run_plain
@@ -77,12 +77,12 @@ class _Scanned(nn.RNNBase):
             tensors: tuple[Tensor, ...] = ()
             for index in own:
                 tensors += (starts[index] if starts else ()) + self._weights(index)
-            if rows is None:
+            if packing is None:
                 (xs,), ends = run(self.mode, self.bidirectional, [xs], tensors)
             else:
-                firsts = [rows.first_states(state[own.start : own.stop]) for state in states or ()]
-                outputs, _ = run(self.mode, self.bidirectional, [xs, rows.live, *firsts], tensors)
-                xs, ends = outputs[0], tuple(rows.last_states(output, directions) for output in outputs)
+                firsts = [packing.first_states(state[own.start : own.stop]) for state in states or ()]
+                outputs, _ = run(self.mode, self.bidirectional, [xs, packing.live, *firsts], tensors)
+                xs, ends = outputs[0], tuple(packing.last_states(output, directions) for output in outputs)
             last += ends
         count = 2 if self.mode == "LSTM" else 1
         return xs, last if len(last) == count else [torch.cat(last[state::count]) for state in range(count)]

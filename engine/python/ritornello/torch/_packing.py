@@ -25,38 +25,38 @@ class Packing(NamedTuple):
     """A place counts through the steps and rows. Sequences are in the order of their lengths, as in the packed data."""
 
     live: Tensor
-    # The place of each row of the data.
+    # The place of each vector of the packed data.
     places: Tensor
     # For each direction and sequence: the place of the gap before it, and its last step among the directions' outputs.
     gaps: Tensor
     ends: Tensor
 
-    def sequence(self, data: Tensor) -> Tensor:
-        return self._spread(self.places, data)
+    def to_rows(self, data: Tensor) -> Tensor:
+        return self._scatter(self.places, data)
 
-    def data(self, sequence: Tensor) -> Tensor:
-        return sequence.flatten(0, 1).index_select(0, self.places)
+    def from_rows(self, rows: Tensor) -> Tensor:
+        return rows.flatten(0, 1).index_select(0, self.places)
 
     def first_states(self, states: Tensor) -> Tensor:
-        """From `[directions, B, width]` to a sequence."""
-        return self._spread(self.gaps, states.flatten(0, 1))
+        """From `[directions, B, width]` to rows that hold them in the gaps."""
+        return self._scatter(self.gaps, states.flatten(0, 1))
 
-    def last_states(self, sequence: Tensor, directions: int) -> Tensor:
+    def last_states(self, rows: Tensor, directions: int) -> Tensor:
         """From a state's values at all steps, with the directions side by side, to `[directions, B, width]`."""
-        apart = sequence.reshape(-1, sequence.shape[-1] // directions)
+        apart = rows.reshape(-1, rows.shape[-1] // directions)
         return apart.index_select(0, self.ends).unflatten(0, (directions, -1))
 
-    def _spread(self, places: Tensor, rows: Tensor) -> Tensor:
-        zeros = rows.new_zeros((self.live.numel(), rows.shape[-1]))
-        return zeros.index_copy_(0, places, rows).unflatten(0, self.live.shape)
+    def _scatter(self, places: Tensor, vectors: Tensor) -> Tensor:
+        zeros = vectors.new_zeros((self.live.numel(), vectors.shape[-1]))
+        return zeros.index_copy_(0, places, vectors).unflatten(0, self.live.shape)
 
 
-def packing(data: Tensor, batch_sizes: Tensor, directions: int, has_first_states: bool) -> Packing:
+def plan_packing(data: Tensor, batch_sizes: Tensor, directions: int, has_first_states: bool) -> Packing:
     # Batch sizes are always on the host, so nothing here waits for a GPU.
     sizes, lead = np.array(batch_sizes.tolist()), int(has_first_states)
     times, sequences = (np.arange(sizes[0]) < sizes[:, None]).nonzero()
     lengths = np.bincount(sequences)
-    row, offset = _folded(lead + lengths + 1)
+    row, offset = _assign_rows(lead + lengths + 1)
     steps, rows = int((offset + lengths).max()) + 2 * lead, int(row.max()) + 1
     first = (offset + lead) * rows + row
     last = first + (lengths - 1) * rows
@@ -69,7 +69,7 @@ def packing(data: Tensor, batch_sizes: Tensor, directions: int, has_first_states
     return Packing(beside(data, torch.from_numpy(live)), *beside(data, indices).split_with_sizes(counts))
 
 
-def _folded(spans: Integers) -> tuple[Integers, Integers]:
+def _assign_rows(spans: Integers) -> tuple[Integers, Integers]:
     """Each span's row and offset. Rows are halved in number, so that batches of one size need few kernels."""
     row, offset, totals = np.arange(len(spans)), np.zeros_like(spans), spans
     while (half := -(-len(totals) // 2)) >= _LEAST_ROWS:

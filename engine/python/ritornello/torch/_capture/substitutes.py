@@ -81,6 +81,7 @@ def lstm(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """PyTorch 2.11 has no decomposition."""
     rows = functional.linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
     products = (rows * input1.unsqueeze(-2)).sum(-1)
     return products if bias is None else products + bias
