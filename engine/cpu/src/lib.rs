@@ -23,6 +23,7 @@ use ritornello_core::{Error, Result};
 use ritornello_ir::kernel::{Features, Kernel};
 
 pub use isa::InstructionSet;
+pub use kernel::CHUNKING;
 use memory::pointer;
 pub use memory::{Heap, ask_for_huge_pages};
 use pool::Pool;
@@ -71,7 +72,7 @@ impl Cpu {
             false => Features {
                 convolves: true,
                 multiplies_bytes: product::Tiles::of_bytes(isa).is_some(),
-                chunking: None,
+                chunking: Some(CHUNKING),
             },
         };
         Ok(Self {

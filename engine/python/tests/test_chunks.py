@@ -1,4 +1,4 @@
-"""Cells that a GPU runs in chunks, held to the Python loop in float64."""
+"""Cells that run in chunks, held to the Python loop in float64."""
 
 import os
 import subprocess
@@ -114,7 +114,7 @@ STATES = {
 }
 
 
-def problem(cell, dtype, steps, batch=3, heads=2, device="cuda"):
+def problem(cell, dtype, steps, batch=3, heads=2, *, device):
     def normal(*shape):
         return torch.randn(*shape, device=device) / KEYS**0.5
 
@@ -127,10 +127,13 @@ def problem(cell, dtype, steps, batch=3, heads=2, device="cuda"):
     return xs, states[0] if len(states) == 1 else states
 
 
-def assert_explains(text, *arguments):
+def assert_explains(text, cell, xs, state):
     """Other GPUs lack the instructions or the shared memory for some of these cells."""
-    is_hopper = torch.cuda.get_device_capability() == (9, 0) and os.environ.get("RITO_TEST_GPU", "slice") == "slice"
-    assert text in explain(*arguments) or not is_hopper
+    if xs[0].is_cuda:
+        is_hopper = torch.cuda.get_device_capability() == (9, 0) and os.environ.get("RITO_TEST_GPU", "slice") == "slice"
+        assert text in explain(cell, xs, state) or not is_hopper
+    else:
+        assert ("schedule  simd" if cell is diagonal else text) in explain(cell, xs, state)
 
 
 def worst_error(cell, xs, state, **options):
@@ -145,7 +148,6 @@ def worst_error(cell, xs, state, **options):
     return torch.stack([(a - b).norm() / (b.norm() + 1e-30) for a, b in zip(got, want, strict=True)]).max().item()
 
 
-@pytest.mark.cuda
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1.5e-2)])
 @pytest.mark.parametrize(
     "cell",
@@ -161,25 +163,40 @@ def worst_error(cell, xs, state, **options):
         diagonal,
     ],
 )
-def test_any_spelling_is_chunked(cell, dtype, tolerance):
-    xs, state = problem(cell, dtype, steps=131)
+def test_any_spelling_is_chunked(cell, dtype, tolerance, device):
+    xs, state = problem(cell, dtype, steps=131, device=device)
     assert_explains("schedule  chunked", cell, xs, state)
     assert worst_error(cell, xs, state) < tolerance
 
 
-@pytest.mark.cuda
 @pytest.mark.parametrize("cell", [delta_by_einsum, stabilised, diagonal])
-def test_padding_and_resets_let_nothing_through(cell):
-    xs, state = problem(cell, torch.float32, steps=150)
+def test_padding_and_resets_let_nothing_through(cell, device):
+    xs, state = problem(cell, torch.float32, steps=150, device=device)
     options = {
         "lengths": torch.tensor([150, 1, 47]),
-        "resets": torch.rand(150, 3, device="cuda") < 0.03,
+        "resets": torch.rand(150, 3, device=device) < 0.03,
         "reverse": True,
     }
     for x in xs:
         x.detach()[47:, 1:] = torch.nan
     assert_explains("schedule  chunked", cell, xs, state)
     assert worst_error(cell, xs, state, **options) < 1e-5
+
+
+@pytest.mark.parametrize("cell", [gated_attention, delta_by_einsum, keys_last])
+def test_on_a_cpu_a_nan_reaches_neither_earlier_steps_nor_the_next_episode(cell):
+    xs, state = problem(cell, torch.float32, steps=40, device="cpu")
+    resets = torch.zeros(40, 3, dtype=torch.bool)
+    resets[[10, 20]] = True
+
+    def other_episodes():
+        ys = scan(cell, xs, state, resets=resets)[0]
+        gradients = torch.autograd.grad(ys, xs, torch.ones_like(ys), materialize_grads=True)
+        return [ys[:15], ys[20:], *(gradient[part] for gradient in gradients for part in (slice(10), slice(20, 40)))]
+
+    clean = other_episodes()
+    xs[1].detach()[15] = torch.nan
+    torch.testing.assert_close(other_episodes(), clean)
 
 
 @pytest.mark.parametrize("cell", [transition, transition_last])
@@ -202,20 +219,19 @@ def test_an_identity_that_the_cell_makes_is_no_weight_and_may_be_written_to(tmp_
     assert worst_error(written, xs, state) < 1e-5
 
 
-@pytest.mark.cuda
 @pytest.mark.parametrize("steps", [1, 2, 2100])
-def test_one_sequence_may_have_any_length(steps):
-    assert worst_error(gated_attention, *problem(gated_attention, torch.float32, steps, batch=1)) < 1e-5
+def test_one_sequence_may_have_any_length(steps, device):
+    xs, state = problem(gated_attention, torch.float32, steps, batch=1, device=device)
+    assert worst_error(gated_attention, xs, state) < 1e-5
 
 
-@pytest.mark.cuda
-def test_explain_says_what_prevents_chunks():
+def test_explain_says_what_prevents_chunks(device):
     def bent(x, s):
         y, s = gated_attention(x, s)
         return y, s.tanh()
 
     reason = f"test_chunks.py:{bent.__code__.co_firstlineno + 2} applies a function that is not linear"
-    assert_explains(reason, bent, *problem(bent, torch.float32, steps=40, batch=16))
+    assert_explains(reason, bent, *problem(bent, torch.float32, steps=40, batch=16, device=device))
 
 
 def test_the_language_model_learns_a_text_and_goes_on_with_it(tmp_path, monkeypatch):

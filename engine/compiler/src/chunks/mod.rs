@@ -1,4 +1,4 @@
-//! Rewrites a loop with a matrix state so that a device can run it a chunk of steps at a time, on tensor cores.
+//! Rewrites a loop with a matrix state so that a device can run it a chunk of steps at a time.
 //!
 //! The state must only decay, take outer products, and be read by vectors. Every matrix in such a step is a short sum
 //! of outer products, some of them scaled by a state, so every sum over one is a few reads of that state and some work on

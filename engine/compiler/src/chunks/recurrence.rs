@@ -16,6 +16,8 @@ const MOST_DEPTH: usize = 128;
 #[derive(Clone)]
 pub struct Recurrence<'g> {
     pub decay: Value<'g>,
+    /// Where this is false the decay is zero, and the state may have been anything.
+    gate: Value<'g>,
     pub writes: Vec<Write<'g>>,
 }
 
@@ -33,6 +35,7 @@ impl<'g> Recurrence<'g> {
         let refusal = |reason: &str| Err(Refusal::of(next.base(), reason));
         let one = Term::one(next.graph(), frame.shape.len());
         let (mut decay, mut writes) = (one.scale.full_like(0), Vec::<Write<'g>>::new());
+        let mut gate = None;
         for term in terms {
             let key = term.weighted(term.key);
             match (&term.states[..], writes.iter_mut().find(|write| write.value.id() == term.value.id())) {
@@ -44,21 +47,24 @@ impl<'g> Recurrence<'g> {
                 _ if Axis::Values.varies(term.value) => {
                     return refusal("decays the matrix state along both its rows and its columns");
                 }
-                _ => decay = decay + key * term.value,
+                _ => {
+                    decay = decay + key * term.value;
+                    gate = Some(gate.map_or(term.gate, |gate| either(gate, term.gate)));
+                }
             }
         }
         match writes.len() {
             0 => refusal("writes no outer product to the matrix state"),
-            1..=MOST_VECTORS => Ok(Self { decay, writes }),
+            1..=MOST_VECTORS => Ok(Self { decay, gate: gate.unwrap_or(one.gate), writes }),
             _ => refusal(&format!("writes more than {MOST_VECTORS} outer products to the matrix state")),
         }
     }
 
     pub fn map<'other>(&self, mut change: impl FnMut(Value<'g>) -> Value<'other>) -> Recurrence<'other> {
-        let decay = change(self.decay);
+        let (decay, gate) = (change(self.decay), change(self.gate));
         let write =
             |x: &Write<'g>| Write { key: change(x.key), value: change(x.value), gate: change(x.gate) };
-        Recurrence { decay, writes: self.writes.iter().map(write).collect() }
+        Recurrence { decay, gate, writes: self.writes.iter().map(write).collect() }
     }
 
     /// The decay and the keys.
@@ -69,7 +75,7 @@ impl<'g> Recurrence<'g> {
     /// The terms of the next state.
     pub fn after(&self, before: &Term<'g>) -> Vec<Term<'g>> {
         let write = |x: &Write<'g>| Term::of_vector(x.key).times(&Term::of_vector(x.value)).gated(x.gate);
-        [before.times(&Term::of_vector(self.decay))]
+        [before.times(&Term::of_vector(self.decay)).gated(self.gate)]
             .into_iter()
             .chain(self.writes.iter().map(write))
             .collect()
@@ -98,6 +104,10 @@ impl<'g> Write<'g> {
         }
         (self.gate | self.value.abs().lt(f64::INFINITY)).select(self.value, 0)
     }
+}
+
+fn either<'g>(a: Value<'g>, b: Value<'g>) -> Value<'g> {
+    [a, b].into_iter().find(|&gate| is_always(gate)).unwrap_or_else(|| a | b)
 }
 
 /// Follows the elements of the values back to the reads.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use ritornello_ir::graph::{Loop, NodeId, Op, Step, rewrite};
-use ritornello_ir::kernel::chunked::{CHUNK, Chunking};
+use ritornello_ir::kernel::chunked::{CHUNK, Chunking, MOST_CHANNELS};
 use ritornello_ir::{DType, Graph, Layout, Value};
 
 use super::matrices::Matrices;
@@ -16,9 +16,7 @@ use super::vectors::Vectors;
 use super::{Chunker, views};
 use crate::loops::{Refusal, Result};
 
-/// The longest side of a state. A warp holds that many keys in its registers.
-const MOST_CHANNELS: usize = 256;
-/// How much more work a chunk has for each element of a vector and each part, than a tile has for one of the state.
+/// On tensor cores, how much more work a chunk has for each element of a vector and each part, than a tile has for one of the state.
 const VECTOR_WORK: usize = 8;
 
 pub struct Rewrite<'a, 'g> {
@@ -151,7 +149,8 @@ impl<'g> Rewrite<'_, 'g> {
         let &[.., keys, values] = &self.frame.shape[..] else { unreachable!("a matrix has two axes") };
         let refusal = |reason: &str| Err(Refusal(format!("a state of {keys} x {values} is {reason}")));
         let work = VECTOR_WORK * parts * (keys.next_multiple_of(CHUNK) + values.next_multiple_of(CHUNK));
-        match (keys.max(values) > MOST_CHANNELS, keys * values < work && !chunking.is_forced) {
+        let is_small = chunking.has_tensor_cores && keys * values < work && !chunking.is_forced;
+        match (keys.max(values) > MOST_CHANNELS, is_small) {
             (true, _) => refusal(&format!("wider than {MOST_CHANNELS}")),
             (_, true) => refusal("too small to gain"),
             _ => Ok(()),
@@ -163,6 +162,7 @@ impl<'g> Rewrite<'_, 'g> {
 fn parts(states: &[State<'_, '_>], chunking: Chunking) -> usize {
     let are_from = |dtypes| states.iter().flat_map(State::keys).all(|key| views::is_made_from(key, dtypes));
     match (are_from(&[DType::BF16]), chunking.tf32 || are_from(&[DType::BF16, DType::F16])) {
+        _ if !chunking.has_tensor_cores => 3,
         (true, _) => 1,
         (_, true) => 2,
         _ => 3,

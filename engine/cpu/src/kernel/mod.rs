@@ -1,5 +1,6 @@
 //! The kernels of a program, compiled for the CPU.
 
+mod chunked;
 mod conv;
 mod indexed;
 mod map;
@@ -15,6 +16,7 @@ use ritornello_core::device::{Address, Binding, Executable, KernelReport};
 use ritornello_core::{Result, interrupt};
 use ritornello_ir::kernel::{Fault, Kernel, Loop, Work};
 
+pub use self::chunked::CHUNKING;
 use crate::Cpu;
 
 /// The estimates are rough, so a tile must promise this share of the stepped loop's time, or less.
@@ -74,7 +76,8 @@ fn compile(cpu: &Cpu, work: &Work) -> Result<Box<dyn Compiled>> {
         Work::ScatterAdd(operands) => Box::new(indexed::ScatterAdd(operands.clone())),
         Work::Scan(scan) => Box::new(scan::ScanKernel::new(cpu, scan)?),
         Work::Loop(looped) => compile_loop(cpu, looped)?,
-        Work::Chunked(_) | Work::RightReads(_) => unreachable!("chunks are not among this device's features"),
+        Work::Chunked(work) => chunked::recurrence(cpu, work)?,
+        Work::RightReads(work) => chunked::right_reads(cpu, work)?,
     })
 }
 

@@ -133,13 +133,8 @@ impl Piece {
                     column_stride: to.dtype.size() as isize,
                     ..to.lines.starting_at(self.row + top, panel)
                 };
-                let mut call = Arguments {
-                    rows: band.min(rows - top),
-                    columns: (width - lane).min(end - column),
-                    ..Arguments::default()
-                };
-                call.operands[0] = line.starting_at(0, lane);
-                call.operands[1] = from.starting_at(top, column - self.column);
+                let operands = [line.starting_at(0, lane), from.starting_at(top, column - self.column)];
+                let call = Arguments::new(&operands, band.min(rows - top), (width - lane).min(end - column));
                 // SAFETY: the call lies within both the view and the panel.
                 unsafe { copy(&call) };
                 column += call.columns;

@@ -67,6 +67,13 @@ impl Operand {
 }
 
 impl Arguments {
+    #[inline(always)]
+    pub fn new(operands: &[Operand], rows: usize, columns: usize) -> Self {
+        let mut call = Self { rows, columns, ..Self::default() };
+        call.operands[..operands.len()].copy_from_slice(operands);
+        call
+    }
+
     /// The start of one row of an operand.
     #[inline(always)]
     fn row<T>(&self, operand: usize, row: usize) -> *mut T {

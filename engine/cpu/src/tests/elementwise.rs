@@ -12,7 +12,7 @@ fn awkward_pairs(case: &Case, dtype: DType) -> Result<[Value<'_>; 2]> {
     let count = 2 * magnitudes.len();
     let values = Array::from_scalars(dtype, &[count], values)?;
     let broadcast =
-        |shape: [usize; 2]| case.feed(values.clone()).reshape(&shape)?.broadcast_to(&[count, count]);
+        |shape: [usize; 2]| case.input(values.clone()).reshape(&shape)?.broadcast_to(&[count, count]);
     Ok([broadcast([count, 1])?, broadcast([1, count])?])
 }
 
@@ -39,7 +39,7 @@ fn vector_functions_are_within_three_units_in_the_last_place() -> Result<()> {
     let arguments: Vec<f32> =
         everywhere.chain(near_zero).chain([-0.0, f32::MAX, 88.72283, 88.72284]).collect();
     let case = Case::default();
-    let x = case.feed(Array::vector(&arguments));
+    let x = case.input(Array::vector(&arguments));
     use Function::*;
     for function in [Exp, Expm1, Log, Log1p, Erf, Tanh, Sigmoid] {
         for isa in InstructionSet::available() {
@@ -118,13 +118,13 @@ fn products_with_a_value_for_each_row_are_added_and_summed() -> Result<()> {
 fn a_long_sum_does_not_lose_its_small_terms() -> Result<()> {
     let case = Case::default();
     let terms: Vec<f32> = [1e9, 1e9].into_iter().chain([1.0; 2 * 4096]).collect();
-    case.check(&[case.feed(Array::new(&[4097, 2], &terms)?).sum(&[0])?], 0.0)
+    case.check(&[case.input(Array::new(&[4097, 2], &terms)?).sum(&[0])?], 0.0)
 }
 
 #[test]
 fn random_numbers_are_the_same_from_any_starting_position() -> Result<()> {
     let case = Case::default();
-    let [key, draw] = [-7, 1 << 40].map(|value: i64| case.feed(Array::vector(&[value])));
+    let [key, draw] = [-7, 1 << 40].map(|value: i64| case.input(Array::vector(&[value])));
     let uniform = |index| key.apply(Function::Uniform, &[draw, index]);
     let positions = case.graph.positions(&[3, 1101])?;
     let indices = [positions, positions.slice(1, 3..5)?, positions.slice(1, 1..80)?, positions.flip(1)?];
@@ -136,14 +136,14 @@ fn gathers_and_scatters_pass_over_indices_out_of_range() -> Result<()> {
     for dtype in FLOATS.into_iter().chain([DType::I32, DType::U8]) {
         let case = Case::default();
         let table = case.random(dtype, &[2, 4, 3], 9.0);
-        let indices = case.feed(Array::vector(&[3, 0, 3, 1, 2]));
+        let indices = case.input(Array::vector(&[3, 0, 3, 1, 2]));
         let updates = case.random(dtype, &[2, 5, 3], 9.0);
         case.check(
             &[table.gather(1, indices)?, table.scatter_add(1, indices.cast(DType::I64), updates)?],
             16.0,
         )?;
 
-        case.inputs.borrow_mut()[1] = Array::vector(&[4, -1, 4, i32::MAX, i32::MIN]);
+        let indices = case.input(Array::vector(&[4, -1, 4, i32::MAX, i32::MIN]));
         let results = case
             .load(
                 &[table.gather(1, indices)?, table.scatter_add(1, indices, updates)?],
@@ -152,7 +152,7 @@ fn gathers_and_scatters_pass_over_indices_out_of_range() -> Result<()> {
             )?
             .run()?;
         assert!(results[0].scalars().all(|value| !value.is_true()));
-        assert_eq!(results[1], case.inputs.borrow()[0]);
+        assert_eq!(results[1], case.inputs()[0]);
     }
     Ok(())
 }
@@ -160,7 +160,7 @@ fn gathers_and_scatters_pass_over_indices_out_of_range() -> Result<()> {
 #[test]
 fn the_first_failed_check_is_reported_once() -> Result<()> {
     let case = Case::default();
-    let x = case.feed(Array::vector(&(0..3000).map(|index| 1500 - index).collect::<Vec<i64>>()));
+    let x = case.input(Array::vector(&(0..3000).map(|index| 1500 - index).collect::<Vec<i64>>()));
     case.graph.require(x.ge(0), x, "{} is negative")?;
     let mut loaded = case.load(&[x + 1], InstructionSet::best(), 1)?;
     loaded.run()?;

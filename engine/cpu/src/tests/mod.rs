@@ -1,29 +1,35 @@
 //! Graphs are scheduled, run on every instruction set that this processor has, and held to their definition.
 
+mod chunks;
 mod convolutions;
 mod elementwise;
 mod products;
 mod scans;
 mod tiles;
 
-use std::cell::RefCell;
+use std::ops::Deref;
 
-use ritornello_compiler::{Policy, evaluate, schedule_by};
+use ritornello_compiler::{Policy, schedule_by};
 use ritornello_core::device::{Binding, Device, Executable, Memory};
 use ritornello_core::{ErrorKind, Result};
-use ritornello_ir::graph::Op;
 use ritornello_ir::kernel::Buffer;
-use ritornello_ir::{Array, DType, Graph, Scalar, TensorType, Value, philox};
+use ritornello_ir::{Array, DType, TensorType, Value};
+use ritornello_problems::Problem;
 
 use crate::{Cpu, CpuOptions, InstructionSet};
 
 const FLOATS: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::BF16];
 
-/// A graph with values for its inputs.
+/// A problem that can be run on this processor.
 #[derive(Default)]
-struct Case {
-    graph: Graph,
-    inputs: RefCell<Vec<Array>>,
+struct Case(Problem);
+
+impl Deref for Case {
+    type Target = Problem;
+
+    fn deref(&self) -> &Problem {
+        &self.0
+    }
 }
 
 /// A compiled case with its memory.
@@ -39,20 +45,6 @@ struct Loaded {
 }
 
 impl Case {
-    fn feed(&self, array: Array) -> Value<'_> {
-        let (index, ty) = (self.inputs.borrow().len(), array.ty().clone());
-        self.inputs.borrow_mut().push(array);
-        self.graph.add(Op::Input { index, constant: false }, &[], ty)
-    }
-
-    /// An input with values between `-bound` and `bound`.
-    fn random(&self, dtype: DType, shape: &[usize], bound: f64) -> Value<'_> {
-        let key = self.inputs.borrow().len() as u64;
-        let value = |index| Scalar::Float(bound * f64::from(2.0 * philox::uniform(key, 0, index) - 1.0));
-        let count = shape.iter().product::<usize>() as u64;
-        self.feed(Array::from_scalars(dtype, shape, (0..count).map(value)).unwrap())
-    }
-
     fn load(&self, outputs: &[Value<'_>], isa: InstructionSet, threads: usize) -> Result<Loaded> {
         self.graph.take_error()?;
         let cpu = Cpu::new(CpuOptions { threads, instruction_set: Some(isa), ..CpuOptions::default() })?;
@@ -67,12 +59,12 @@ impl Case {
             // SAFETY: the memory was just allocated at this size.
             unsafe { cpu.upload(array.bytes(), address) }.map(|()| address)
         };
-        let (mut bindings, mut inputs) = (Vec::new(), Vec::new());
+        let (mut bindings, mut inputs, arrays) = (Vec::new(), Vec::new(), self.inputs());
         for buffer in &program.buffers {
             let address = match buffer {
                 Buffer::Input(index) => {
                     inputs.push((*index, bindings.len()));
-                    upload(&self.inputs.borrow()[*index])?
+                    upload(&arrays[*index])?
                 }
                 Buffer::Literal(array) => upload(array)?,
                 Buffer::Output(index) => outputs[*index].1.address(),
@@ -85,14 +77,10 @@ impl Case {
         Ok(Loaded { cpu, executable, scratch, bindings, inputs, outputs, _memory: memory })
     }
 
-    fn expected(&self, output: Value<'_>) -> Result<Array> {
-        Ok(evaluate(output, &|index| self.inputs.borrow().get(index).cloned())?)
-    }
-
     /// Holds each element to within `roundings` times the precision of its type, in two runs.
     fn check(&self, outputs: &[Value<'_>], roundings: f64) -> Result<()> {
         let expected: Vec<Array> =
-            outputs.iter().map(|&output| self.expected(output)).collect::<Result<_>>()?;
+            outputs.iter().map(|&output| Ok(self.expected(output)?)).collect::<Result<_>>()?;
         for isa in InstructionSet::available() {
             let mut loaded = self.load(outputs, isa, 1)?;
             let first = loaded.run()?;

@@ -59,8 +59,8 @@ fn groups_have_their_own_matrices_or_share_one() -> Result<()> {
 #[test]
 fn packed_weights_last_exactly_as_long_as_their_stamp() -> Result<()> {
     let case = Case::default();
-    let weights = case.feed(Array::new(&[20, 2], &[1.0f32; 40])?);
-    let x = case.feed(Array::new(&[8, 2], &[1.0f32; 16])?);
+    let weights = case.input(Array::new(&[20, 2], &[1.0f32; 40])?);
+    let x = case.input(Array::new(&[8, 2], &[1.0f32; 16])?);
     let mut loaded = case.load(&[x.matmul(weights.transpose()?)?], InstructionSet::best(), 1)?;
     for (weight, stamp, product) in [
         (1.0f32, Some(1), 2.0),
@@ -112,8 +112,8 @@ fn products_of_bytes_are_exact() -> Result<()> {
 fn the_largest_bytes_do_not_saturate() -> Result<()> {
     for rows in [1, 2] {
         let case = Case::default();
-        let lhs = case.feed(Array::new(&[rows, 64], &vec![u8::MAX; rows * 64])?);
-        let rhs = case.feed(Array::new(&[64, 2], &[i8::MIN, i8::MAX].repeat(64))?);
+        let lhs = case.input(Array::new(&[rows, 64], &vec![u8::MAX; rows * 64])?);
+        let rhs = case.input(Array::new(&[64, 2], &[i8::MIN, i8::MAX].repeat(64))?);
         case.check(&[lhs.cast(DType::F32).matmul(rhs.cast(DType::F32))?], 0.0)?;
     }
     Ok(())

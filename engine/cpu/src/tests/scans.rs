@@ -120,7 +120,7 @@ fn threads_do_not_change_a_loop() -> Result<()> {
 fn denormals_are_flushed_inside_a_loop_and_only_there() -> Result<()> {
     let case = Case::default();
     let mut looped = LoopBuilder::new(&case.graph, 130, 1, false);
-    let state = looped.state(case.feed(Array::new(&[1, 1], &[1.0f32])?));
+    let state = looped.state(case.input(Array::new(&[1, 1], &[1.0f32])?));
     looped.carry(state, state * 0.5)?;
     let last = looped.compile().and_then(|fused| fused.last(state)).map_err(Error::invalid)?;
     assert_eq!(case.load(&[last], InstructionSet::best(), 1)?.run()?[0].values::<f32>()?[0].to_bits(), 0);

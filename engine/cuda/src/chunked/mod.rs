@@ -25,6 +25,7 @@ pub(crate) fn chunking(limits: &Limits, forced: Option<Schedule>, tf32: bool) ->
         limits.architecture >= Architecture::SM_80 && forced.is_none_or(|x| x == Schedule::Chunked);
     is_allowed.then_some(Chunking {
         shared_bytes: limits.shared_bytes_per_block - SUM_BYTES,
+        has_tensor_cores: true,
         tf32,
         is_forced: forced.is_some(),
     })

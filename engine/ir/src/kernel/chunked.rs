@@ -1,6 +1,6 @@
 //! The kernels of [`graph::Chunked`](crate::graph::Chunked) and [`graph::RightReads`](crate::graph::RightReads).
 
-use super::{Map, Register, View, Work};
+use super::{Instruction, Map, Register, View, Work};
 
 /// The steps whose writes are put off together, and the side of the matrices that a kernel works in.
 pub const CHUNK: usize = 16;
@@ -10,6 +10,8 @@ pub const SPAN: usize = 2 * CHUNK;
 /// A view of bytes has this many to spare, so that a kernel can start at a multiple of it.
 pub const ALIGNMENT: usize = 128;
 
+/// The longest side of a state. A warp holds that many keys in its registers.
+pub const MOST_CHANNELS: usize = 256;
 /// The most [`Stage::sums`].
 pub const MOST_SUMS: usize = 4;
 
@@ -18,6 +20,8 @@ pub const MOST_SUMS: usize = 4;
 pub struct Chunking {
     /// The memory that the threads of one group can share.
     pub shared_bytes: usize,
+    /// Whether the products are of `BF16` parts. Otherwise they are of `F32`, which counts as three.
+    pub has_tensor_cores: bool,
     /// Whether the factors of `F32` products may be rounded.
     pub tf32: bool,
     /// Whether to chunk even a state so small that it would be faster otherwise.
@@ -82,14 +86,27 @@ impl Stage {
         self.map.stores.iter().chain(&self.sums).map(|(_, view)| view)
     }
 
+    /// Whether a register is stored, or any instruction reads it.
+    pub fn needs(&self, register: Register) -> bool {
+        let reads =
+            |x: &Instruction| matches!(x, Instruction::Apply(_, operands) if operands.contains(&register));
+        self.map.formula.instructions.iter().any(|(_, instruction)| reads(instruction))
+            || self.map.stores.iter().chain(&self.sums).any(|&(stored, _)| stored == register)
+    }
+
     /// The views read, and then those written.
     pub fn views(&self) -> impl Iterator<Item = &View> {
         self.map.formula.loads().chain(self.writes())
     }
 
-    /// The size of the last axis, in chunks.
+    /// The size of the last axis.
+    pub fn channels(&self) -> usize {
+        self.map.formula.shape[self.map.formula.shape.len() - 1]
+    }
+
+    /// The same in chunks.
     pub fn tiles(&self) -> usize {
-        self.map.formula.shape[self.map.formula.shape.len() - 1].div_ceil(CHUNK)
+        self.channels().div_ceil(CHUNK)
     }
 
     /// The number of independent states.

@@ -60,7 +60,7 @@ impl Argument {
 
 /// How a runner in that place would take matrix states.
 pub fn chunking(place: Place, tf32: bool) -> Result<Option<Chunking>> {
-    let Place::Cuda(index) = place else { return Ok(None) };
+    let Place::Cuda(index) = place else { return Ok(Some(ritornello_cpu::CHUNKING)) };
     Ok(gpu(index, tf32, Arc::new(TorchAllocator::new(place)))?.features().chunking)
 }
 

@@ -1,4 +1,3 @@
-mod cells;
 mod run;
 
 use std::sync::Arc;
@@ -8,24 +7,11 @@ use ritornello_core::Result;
 use ritornello_ir::graph::Loop;
 use ritornello_ir::kernel::Work;
 use ritornello_ir::{DType, text};
+use ritornello_problems::matrix_cells::{self as cells, Cell, Extent, SMALL, Storage};
 
-use self::cells::{Cell, Extent, Storage};
 use crate::testing::{self, Problem};
 use crate::{Architecture, Limits};
 
-/// Two spans, of which the second is ragged, and two ragged tiles of keys.
-const SMALL: Extent = Extent {
-    dtype: DType::F32,
-    steps: 37,
-    batch: 2,
-    heads: 1,
-    keys: 20,
-    values: 6,
-    reverse: false,
-    is_transposed: false,
-    storage: Storage::HeadsFirst,
-    masks: Masks { live: false, reset: false },
-};
 const BOTH_MASKS: Masks = Masks { live: true, reset: true };
 /// Whether `F32` products may be rounded, and the error that is then allowed.
 const STRICT: (bool, f64) = (false, 1e-5);

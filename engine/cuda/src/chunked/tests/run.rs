@@ -8,7 +8,7 @@ use ritornello_ir::{Array, DType, TensorType, Value};
 
 use super::super::source::PTX;
 use crate::kernels::{self, Pass, SCRATCH};
-use crate::testing::{self, HostKernels, Problem, Run, relative_error};
+use crate::testing::{self, HostKernels, Problem, Run};
 use crate::{Limits, Schedule};
 
 pub fn program<'g>(problem: &'g Problem, outputs: &[Value<'g>], tf32: bool) -> Result<Program> {
@@ -40,15 +40,7 @@ pub fn assert_agrees<'g>(
         Some(cuda) => Run::new(&cuda, &program, &problem.inputs(), &types, shift)?.outputs()?,
         None => on_host(&program, &calls, &problem.inputs(), &types, shift)?,
     };
-    // All at once, since each evaluation runs the loops again.
-    let flat = outputs.iter().map(|output| output.cast(DType::F32).reshape(&[output.count()]));
-    let expected = problem.expected(Value::concat(&flat.collect::<ritornello_ir::Result<Vec<_>>>()?, 0)?)?;
-    let mut expected = expected.scalars();
-    for (index, got) in got.iter().enumerate() {
-        let want = Array::from_scalars(DType::F32, got.shape(), expected.by_ref().take(got.ty().count()))?;
-        let error = relative_error(got, &want);
-        assert!(error <= tolerance, "output {index} of {types:?} is off by {error:e}");
-    }
+    problem.assert_within(tolerance, outputs, &got)?;
     Ok(calls.iter().map(|call| call.name).collect())
 }
 

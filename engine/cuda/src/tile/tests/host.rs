@@ -38,8 +38,11 @@ fn check(step: &str, extent: Extent, seed: u64) -> Result<()> {
     let (looped, inputs) = steps::looped(&problem, step, extent)?;
     let (step, steps) = (looped.step.clone(), looped.steps);
     let results = looped.run(&problem.graph, &inputs)?.loop_results()?;
-    let arrays =
-        inputs.iter().chain(&results).map(|&value| problem.expected(value)).collect::<Result<Vec<_>>>()?;
+    let arrays = inputs
+        .iter()
+        .chain(&results)
+        .map(|&value| Ok(problem.expected(value)?))
+        .collect::<Result<Vec<_>>>()?;
 
     // A buffer for each window. The results' hold NaN at first.
     let (mut buffers, mut windows) = (Vec::new(), Vec::new());

@@ -7,7 +7,7 @@ use ritornello_compiler::steps::{Masks, masked, without_transitions};
 use ritornello_ir::graph::{Arguments, Loop, Step};
 use ritornello_ir::{Array, DType, Graph, Result, Scalar, TensorType, Value};
 
-use crate::testing::Problem;
+use crate::Problem;
 
 /// What a step reads: columns `[batch, heads, keys, 1]`, rows `[batch, heads, 1, values]` and numbers.
 #[derive(Clone, Copy)]
@@ -38,6 +38,20 @@ pub struct Extent {
     pub storage: Storage,
     pub masks: Masks,
 }
+
+/// Two spans, of which the second is ragged, and two ragged tiles of keys.
+pub const SMALL: Extent = Extent {
+    dtype: DType::F32,
+    steps: 37,
+    batch: 2,
+    heads: 1,
+    keys: 20,
+    values: 6,
+    reverse: false,
+    is_transposed: false,
+    storage: Storage::HeadsFirst,
+    masks: Masks { live: false, reset: false },
+};
 
 /// How the matrices of a row are carried from step to step.
 #[derive(Clone, Copy)]
@@ -94,6 +108,14 @@ pub fn transition<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Res
     let erase = is_diagonal.cast(DType::F32) - x.rate * x.key.matmul(x.key.transpose()?)?;
     let state = erase.matmul(is_diagonal.select(x.decay, 0))?.matmul(state)? + x.key * x.value;
     Ok([read(x.query, state)?, state, column])
+}
+
+/// More writes and reads than share a pass over the state on a CPU.
+pub fn three_deltas<'g>(x: Inputs<'g>, mut state: Value<'g>, column: Value<'g>) -> Result<[Value<'g>; 3]> {
+    for key in [x.key, x.other_key, x.key * x.decay] {
+        state = state + key * (x.value - x.rate * read(key, state)?);
+    }
+    Ok([read(x.query, state)?, x.decay * state, column])
 }
 
 /// A mask says which rows are overwritten.
