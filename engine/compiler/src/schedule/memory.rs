@@ -16,7 +16,7 @@ const ALWAYS_KEPT: usize = 1 << 16;
 /// A program of these kernels, still without its messages.
 pub fn program(kernels: Vec<Kernel>, mut buffers: Buffers, policy: Policy, aim: Aim) -> Result<Program> {
     let mut program = Program::default();
-    let repeated = repeated(&kernels, &mut buffers.0, policy.sets_up);
+    let repeated = repeated(&kernels, &mut buffers.0, policy.sets_up, aim);
     for (kernel, repeated) in kernels.into_iter().zip(repeated) {
         if repeated { &mut program.kernels } else { &mut program.setup }.push(kernel);
     }
@@ -71,7 +71,7 @@ fn touched(work: &Work) -> Vec<BufferIndex> {
 /// Which kernels must run every time. Marks what they write as varying.
 ///
 /// Writing a buffer that varies counts as much as reading one, so that no buffer is only partly kept.
-fn repeated(kernels: &[Kernel], slots: &mut [Slot], sets_up: bool) -> Vec<bool> {
+fn repeated(kernels: &[Kernel], slots: &mut [Slot], sets_up: bool, aim: Aim) -> Vec<bool> {
     if !sets_up {
         slots.iter_mut().for_each(|slot| slot.varies = true);
         return vec![true; kernels.len()];
@@ -81,7 +81,9 @@ fn repeated(kernels: &[Kernel], slots: &mut [Slot], sets_up: bool) -> Vec<bool> 
     for (index, Kernel { work, .. }) in kernels.iter().enumerate() {
         let buffers = touched(work);
         buffers.iter().for_each(|&buffer| users[buffer].push(index));
-        if buffers.iter().any(|&buffer| slots[buffer].varies) || unfit_for_setup(work) {
+        if buffers.iter().any(|&buffer| slots[buffer].varies)
+            || aim == Aim::LittleMemory && unfit_for_setup(work)
+        {
             pending.push(index);
         }
     }
@@ -97,7 +99,7 @@ fn repeated(kernels: &[Kernel], slots: &mut [Slot], sets_up: bool) -> Vec<bool> 
     repeated
 }
 
-/// A large expansion of a few values would only hold memory.
+/// A large expansion of a few values would only hold memory. That of a step is held throughout its loop in any case.
 fn unfit_for_setup(work: &Work) -> bool {
     let Work::Map(map) = work else { return false };
     let written: usize = map.formula.shape.iter().product();

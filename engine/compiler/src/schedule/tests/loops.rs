@@ -56,6 +56,24 @@ fn a_tile_needs_no_exchange_for_a_slice_of_a_sum_of_inputs() -> Result<()> {
 }
 
 #[test]
+fn weights_that_the_rows_share_are_repeated_once_for_all_steps() -> Result<()> {
+    let step = "step 1
+        %h: f32[B,2,64,64] = input state
+        %w: f32[2,64,64] = input constant
+        %product: f32[B,2,64,64] = matmul %h %w
+        %next: f32[B,2,64,64] = tanh %product
+        outputs %next
+        next %next";
+    let (graph, looped) = (Graph::default(), Loop::new(Arc::new(text::parse(step, 9)?), 3, 9, false));
+    let inputs = looped.input_types()?.into_iter().enumerate().map(|(index, ty)| graph.input(index, ty));
+    let looped = Loop { reason: "a test".into(), ..looped }.run(&graph, &Vec::from_iter(inputs))?;
+    let kernels = crate::schedule(&graph, &looped.loop_results()?)?.kernels;
+    let is_lean = |x: &Kernel| matches!(&x.work, Work::Loop(x) if (x.before.len(), x.step.len()) == (1, 2));
+    assert!(kernels.iter().any(is_lean));
+    Ok(())
+}
+
+#[test]
 fn batch_major_sequences_are_read_where_they_lie() -> Result<()> {
     let mut pitched = 0;
     for seed in 0..300 {
