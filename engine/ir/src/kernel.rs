@@ -94,7 +94,7 @@ pub enum Work {
     Conv(Box<Conv>),
     /// `output[o, m, i] = source[o, indices[m], i]`, or zero for an index out of range.
     Gather(Indexed),
-    /// `output[o, indices[m], i] += source[o, m, i]` in order of `m`, skipping an index out of range.
+    /// `output[o, indices[m], i] += source[o, m, i]` in an order fixed by the shape, skipping an index out of range.
     ScatterAdd(Indexed),
     Scan(Scan),
     Loop(Loop),

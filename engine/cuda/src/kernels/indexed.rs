@@ -1,15 +1,19 @@
 //! Gathers and scatters.
 
-use ritornello_ir::kernel::{Indexed, View};
-use ritornello_ir::{Function, Layout};
+use ritornello_ir::kernel::{Indexed, Reduce, View};
+use ritornello_ir::{Function, Layout, Reduction};
 
 use super::generated::{Pass, Plan};
-use super::{SCRATCH, map};
-use crate::Limits;
+use super::{SCRATCH, map, reduce};
 use crate::codegen::expression::{apply, load, register_type, storage_type};
 use crate::codegen::{INDEXING, Parameters, THREADS};
 
 const WARP: usize = 32;
+/// Enough to fill any GPU. It is fixed, because it decides the order of a scatter's sums.
+const WARPS: usize = 8192;
+/// The updates that repay a table, and the tables that repay a second launch.
+const LEAST_SEGMENT: usize = 32;
+const LEAST_SEGMENTS: usize = 4;
 
 pub(super) fn gather(indexed: &Indexed) -> Pass {
     let (lanes, inner) = (16 / indexed.output.dtype.size(), indexed.output.layout.shape[2]);
@@ -27,47 +31,61 @@ pub(super) fn gather(indexed: &Indexed) -> Pass {
     }
 }
 
-pub(super) fn scatter_add(indexed: &Indexed, limits: &Limits) -> Plan {
-    let Indexed { output, .. } = indexed;
-    if !output.dtype.is_half() {
-        return scatter(indexed, limits).into();
+/// Where many updates fall on few rows, each segment of them is added to a table of its own, and then the tables are summed.
+pub(super) fn scatter_add(indexed: &Indexed) -> Plan {
+    let Indexed { indices, output, .. } = indexed;
+    let (rows, count) = (output.layout.shape[1], output.layout.count());
+    let worthwhile = indices.layout.count() / LEAST_SEGMENT.max(2 * rows);
+    let segments = worthwhile.min(WARPS / (count / rows).div_ceil(WARP));
+    let segments = if segments < LEAST_SEGMENTS { 1 } else { segments };
+    // Rounding after every update would lose the small ones, so a half type takes a wider table too.
+    if segments == 1 && !output.dtype.is_half() {
+        return scatter(indexed, None).into();
     }
-    // Rounding after every update would lose the small ones, so the sums are made in a wider copy.
-    let layout = Layout::contiguous(&output.layout.shape);
-    let wide = View { buffer: SCRATCH, dtype: output.dtype.computed_as(), layout };
-    let flat = |view: &View| view.with(Layout::new(view.layout.offset, [(view.layout.count(), 1)]));
-    let copy = |from, to| map::plan(&map::copying(&flat(from), &flat(to)), limits);
-    let widened = Indexed { output: wide.clone(), ..indexed.clone() };
-    Plan {
-        method: "scatter_add",
-        calls: vec![copy(output, &wide), scatter(&widened, limits), copy(&wide, output)],
-        scratch_bytes: wide.layout.count() * wide.dtype.size(),
-    }
+    let layout = Layout::new(0, [(count, 1), (segments, count as isize)]);
+    let tables = View { buffer: SCRATCH, dtype: output.dtype.computed_as(), layout };
+    let sum = Reduce {
+        formula: map::loading(&tables),
+        operand: 0,
+        kept: 1,
+        reduction: Reduction::Sum,
+        output: output.clone(),
+        stores: Vec::new(),
+        epilogue: None,
+    };
+    let calls = vec![scatter(indexed, Some(&tables)), reduce::in_one_pass(&sum)];
+    Plan { method: "scatter_add", calls, scratch_bytes: tables.distinct_bytes() }
 }
 
-fn scatter(indexed: &Indexed, limits: &Limits) -> Pass {
+/// Into the output, or else into `[elements, segments]` tables.
+fn scatter(indexed: &Indexed, tables: Option<&View>) -> Pass {
     let Indexed { source: updates, indices, output } = indexed;
-    let rows = output.layout.shape[1];
-    let columns = output.layout.count() / rows;
-    let resident_warps = limits.multiprocessors * limits.threads_per_multiprocessor / WARP;
+    let (rows, segments) = (output.layout.shape[1], tables.map_or(1, |tables| tables.layout.shape[1]));
+    let (columns, length) = (output.layout.count() / rows, indices.layout.count().div_ceil(segments));
     let strips = columns.div_ceil(WARP);
-    let partitions = 1 << (resident_warps / strips).clamp(1, rows.min(indices.layout.count())).ilog2();
+    let partitions = 1 << (WARPS / (strips * segments)).clamp(1, rows.min(length)).ilog2();
     let mut parameters = parameters(indexed, output, 1);
-    parameters.number("columns", columns);
-    parameters.number("partitions", partitions);
+    parameters.pointer("tables", tables.unwrap_or(output), 1);
+    for (name, number) in [("columns", columns), ("partitions", partitions), ("length", length)] {
+        parameters.number(name, number);
+    }
+    let dtype = output.dtype.computed_as();
     let kernel = format!(
-        "typedef {} Value;\nINLINE Value add(Value total, {} update) {{ return {}; }}\n\n{}",
-        register_type(output.dtype),
+        "typedef {} Value;\nconstexpr bool IN_PLACE = {};\nINLINE Value loaded({} x) {{ return {}; }}\n\
+         INLINE Value add(Value total, Value update) {{ return {}; }}\n\n{}",
+        register_type(dtype),
+        tables.is_none(),
         storage_type(updates.dtype),
-        apply(Function::Add, output.dtype, &["total", &load(updates.dtype, "update")], false),
+        load(updates.dtype, "x"),
+        apply(Function::Add, dtype, &["total", "update"], false),
         include_str!("scatter.cu"),
     );
     Pass {
         name: "scatter_add",
         source: source(&parameters, &kernel),
         parameters,
-        packable: false,
         blocks: [(strips * partitions * WARP).div_ceil(THREADS); 2],
+        layers: segments,
         ..Pass::default()
     }
 }

@@ -99,7 +99,7 @@ pub(crate) fn generated(work: &Work, limits: &Limits, chunking: Option<Chunking>
         Work::Map(map) => map::plan(map, limits).into(),
         Work::Reduce(reduce) => reduce::plan(reduce, limits),
         Work::Gather(indexed) => indexed::gather(indexed).into(),
-        Work::ScatterAdd(indexed) => indexed::scatter_add(indexed, limits),
+        Work::ScatterAdd(indexed) => indexed::scatter_add(indexed),
         Work::Chunked(work) => chunked::recurrence(work, limits),
         Work::RightReads(work) => chunked::right_reads(work),
         Work::Scan(scan) => chunked::diagonal(scan, limits, chunking?.is_forced)?,

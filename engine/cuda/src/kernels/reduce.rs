@@ -27,7 +27,12 @@ pub(super) fn plan(reduce: &Reduce, limits: &Limits) -> Plan {
     let second =
         Reduce { formula: map::loading(&partial), operand: 0, kept: 1, stores: Vec::new(), ..reduce.clone() };
     let scratch_bytes = partial.layout.count() * partial.dtype.size();
-    Plan { method: "reduce", calls: vec![first, pass(&second, 1).0], scratch_bytes }
+    Plan { method: "reduce", calls: vec![first, in_one_pass(&second)], scratch_bytes }
+}
+
+/// It needs no scratch.
+pub(super) fn in_one_pass(reduce: &Reduce) -> Pass {
+    pass(reduce, 1).0
 }
 
 /// One launch of about `wanted_blocks` or more, and the `[results, layers]` view of its partial results.

@@ -90,7 +90,7 @@ fn gathers_and_scatters_handle_repeated_indices() -> Result<()> {
         (DType::I16, DType::I32),
     ];
     for (dtype, index_type) in types {
-        for [outer, rows, inner, picked] in [[1, 9, 1, 70], [3, 50, 48, 100], [2, 1, 5, 3]] {
+        for [outer, rows, inner, picked] in [[1, 9, 1, 70], [3, 50, 48, 100], [2, 1, 5, 3], [2, 7, 19, 333]] {
             let problem = Problem::default();
             let table = problem.random(dtype, &[outer, rows, inner], 50.0);
             let indices = problem.random(index_type, &[picked], rows as f64 - 0.01).abs();

@@ -14,7 +14,7 @@ from .._ir import Value, iota, where
 from .random import open_uniform, standard_normal
 from .reductions import extremum
 from .registry import aten, rule_without_meta
-from .special import digamma, lgamma
+from .special import digamma, log_factorial
 
 _GAMMA_CANDIDATES, _COUNT_CANDIDATES = 5, 50
 # The trapezoid rule, for an integral from 0 to infinity after a double exponential change of variable.
@@ -107,7 +107,7 @@ def _count(mean: Value, variance: Value, mode: Value, log_weight: Callable[[Valu
 
 def _log_poisson_weight(count: Value, rate: Value) -> Value:
     """Of `rate ** count / count!`, which is zero for a negative count."""
-    return where(count.eq(0), 0, count * rate.log()) - lgamma(count + 1)
+    return where(count.eq(0), 0, count * rate.log()) - log_factorial(count)
 
 
 @rule_without_meta(aten.poisson)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import log, nan, pi
+from math import inf, log, nan, pi
 
 import torch
 from torch import Tensor
@@ -28,13 +28,23 @@ def _reflected(x: Value) -> tuple[Value, Value, Value]:
     return x < 0, where(x < 0, 1 - x, x), pi * (x - x.round())
 
 
+def _lgamma_of_positive(x: Value) -> Value:
+    far = x + _SHIFT
+    inverse = 1 / far
+    tail = far * _series(far, [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)])
+    skipped = reduce(Value.__mul__, [(x + k) * inverse for k in range(_SHIFT)])
+    return (x - 0.5) * far.log() - far + log(2 * pi) / 2 + tail - skipped.log()
+
+
 def lgamma(x: Value) -> Value:
     is_negative, x, angle = _reflected(x)
-    far = x + _SHIFT
-    tail = far * _series(far, [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)])
-    skipped = reduce(Value.__mul__, [(x + k) / far for k in range(_SHIFT)])
-    positive = (x - 0.5) * far.log() - far + log(2 * pi) / 2 + tail - skipped.log()
+    positive = _lgamma_of_positive(x)
     return where(is_negative, (pi / angle.sin().abs()).log() - positive, positive)
+
+
+def log_factorial(count: Value) -> Value:
+    """`lgamma(count + 1)` of a whole number in `float64`, which needs no reflection."""
+    return where(count < 0, inf, _lgamma_of_positive(count + 1))
 
 
 def digamma(x: Value) -> Value:
