@@ -128,6 +128,22 @@ fn cast(from: DType, to: DType, value: &str) -> String {
     }
 }
 
+/// About how many instructions a function takes. Most multiplications share one with an addition.
+pub fn instructions(function: Function, dtype: DType) -> f64 {
+    use Function::*;
+    let single = match function {
+        Neg | Abs | Not => 0.2,
+        Add | Sub | Mul => 0.6,
+        Max | Min => 3.0,
+        Exp | Div | Sqrt => 8.0,
+        Sigmoid | Tanh => 12.0,
+        Log | Log1p | Expm1 | Erf | Atan | Sin | Cos | Rem => 25.0,
+        Pow | Uniform => 70.0,
+        _ => 1.0,
+    };
+    single * if dtype.size() > 4 { 3.0 } else { 1.0 }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

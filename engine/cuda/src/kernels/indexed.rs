@@ -14,6 +14,8 @@ const WARPS: usize = 8192;
 /// The updates that repay a table, and the tables that repay a second launch.
 const LEAST_SEGMENT: usize = 32;
 const LEAST_SEGMENTS: usize = 4;
+/// More would gain little, since each reads all the indices of its segment.
+const MOST_PARTITIONS: usize = 1024;
 
 pub(super) fn gather(indexed: &Indexed) -> Pass {
     let (lanes, inner) = (16 / indexed.output.dtype.size(), indexed.output.layout.shape[2]);
@@ -63,7 +65,8 @@ fn scatter(indexed: &Indexed, tables: Option<&View>) -> Pass {
     let (rows, segments) = (output.layout.shape[1], tables.map_or(1, |tables| tables.layout.shape[1]));
     let (columns, length) = (output.layout.count() / rows, indices.layout.count().div_ceil(segments));
     let strips = columns.div_ceil(WARP);
-    let partitions = 1 << (WARPS / (strips * segments)).clamp(1, rows.min(length)).ilog2();
+    let partitions =
+        1 << (WARPS / (strips * segments)).clamp(1, rows.min(length).min(MOST_PARTITIONS)).ilog2();
     let mut parameters = parameters(indexed, output, 1);
     parameters.pointer("tables", tables.unwrap_or(output), 1);
     for (name, number) in [("columns", columns), ("partitions", partitions), ("length", length)] {

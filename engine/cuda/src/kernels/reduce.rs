@@ -3,12 +3,12 @@
 //! When there are too few results to fill the GPU, a first pass leaves partial results for a second.
 
 use ritornello_ir::Layout;
-use ritornello_ir::kernel::{Map, Reduce, View};
+use ritornello_ir::kernel::{Formula, Instruction, Map, Reduce, View};
 
 use super::generated::{Pass, Plan};
 use super::{SCRATCH, map};
 use crate::Limits;
-use crate::codegen::expression::{apply, constant, register_type, storage_type, store};
+use crate::codegen::expression::{apply, constant, instructions, register_type, storage_type, store};
 use crate::codegen::{Evaluator, Parameters, THREADS};
 
 /// The packs that a thread combines before a larger team is worth its barriers.
@@ -17,6 +17,9 @@ const ITEMS_FOR_A_THREAD: usize = 4;
 const ITEMS_FOR_A_LAYER: usize = 8;
 /// Neighbouring packs of columns that a block reads from each row.
 const COLUMN_PACKS: usize = 16;
+/// Up to so many elements, of at least so many instructions, each gets a thread.
+const FEW_ELEMENTS: usize = 1 << 19;
+const MANY_INSTRUCTIONS: f64 = 40.0;
 
 pub(super) fn plan(reduce: &Reduce, limits: &Limits) -> Plan {
     let resident_blocks = limits.multiprocessors * limits.threads_per_multiprocessor / THREADS;
@@ -43,7 +46,10 @@ fn pass(reduce: &Reduce, wanted_blocks: usize) -> (Pass, View) {
         |axis: usize| formula.loads().filter(|view| view.layout.strides[axis] == 1).count();
     let columns = contiguous_loads(kept - 1) > contiguous_loads(shape.len() - 1);
     let axis = if columns { kept - 1 } else { shape.len() - 1 };
-    let mut evaluator = Evaluator::new(formula, stores, axis);
+    let (mut evaluator, for_a_thread) = match is_costly_and_small(formula) {
+        true => (Evaluator::of_elements(formula, stores, axis), 1),
+        false => (Evaluator::new(formula, stores, axis), ITEMS_FOR_A_THREAD),
+    };
     evaluator.hand_back(*operand);
 
     let mut extents = shape.clone();
@@ -55,7 +61,7 @@ fn pass(reduce: &Reduce, wanted_blocks: usize) -> (Pass, View) {
     let whole = items.div_ceil(ITEMS_FOR_A_LAYER).next_power_of_two();
     let is_narrowed = whole <= THREADS / 2 && groups * whole <= THREADS * COLUMN_PACKS;
     let largest_team = if is_narrowed { largest_team.max(whole) } else { largest_team };
-    let team = items.div_ceil(ITEMS_FOR_A_THREAD).next_power_of_two().min(largest_team);
+    let team = items.div_ceil(for_a_thread).next_power_of_two().min(largest_team);
     let blocks = groups.div_ceil(THREADS / team);
     let layers = (wanted_blocks / blocks).min(items / (team * ITEMS_FOR_A_LAYER)).max(1);
 
@@ -82,6 +88,15 @@ fn pass(reduce: &Reduce, wanted_blocks: usize) -> (Pass, View) {
         ..Pass::default()
     };
     (call, partial)
+}
+
+/// Whether each element is much work, and there are so few that several to a thread would leave the GPU idle.
+fn is_costly_and_small(formula: &Formula) -> bool {
+    let work = formula.instructions.iter().map(|(dtype, instruction)| match instruction {
+        Instruction::Apply(function, _) => instructions(*function, *dtype),
+        _ => 0.0,
+    });
+    formula.shape.iter().product::<usize>() <= FEW_ELEMENTS && work.sum::<f64>() >= MANY_INSTRUCTIONS
 }
 
 /// The C macro `EPILOGUE`, which does a map's work for the element of one number.

@@ -1,3 +1,6 @@
+// The indices that a lane asks for before it waits for any.
+constexpr int BATCH = 8;
+
 // A warp owns 32 columns of the rows whose low bits are its partition, in the table of its segment. It reads all the
 // segment's indices and adds the updates for its own rows in order, which needs neither atomics nor a sort.
 extern "C" __global__ void __launch_bounds__(THREADS) scatter_add(const Parameters p) {
@@ -21,14 +24,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter_add(const Paramete
     i64 held = -1;
     Value total = 0;
     const i64 end = min(p.picked, (segment + 1) * p.length);
-    for (i64 first = segment * p.length; first < end; first += 32) {
-        const i64 index = first + lane < end ? i64(p.indices[first + lane]) : -1;
-        const bool owned = u64(index) < u64(p.rows) && (index & (p.partitions - 1)) == partition;
-        for (u32 owners = __ballot_sync(~0u, owned); owners; owners &= owners - 1) {
-            const int next = __ffs(owners) - 1;
-            const i64 row = __shfl_sync(~0u, index, next);
-            if (active) {
-                const Value update = loaded(source[(first + next) * p.inner]);
+    for (i64 start = segment * p.length; start < end; start += 32 * BATCH) {
+        i64 indices[BATCH];
+#pragma unroll
+        for (int part = 0; part < BATCH; ++part) {
+            const i64 place = start + 32 * part + lane;
+            indices[part] = place < end ? i64(p.indices[place]) : -1;
+        }
+#pragma unroll
+        for (int part = 0; part < BATCH; ++part) {
+            const i64 index = indices[part];
+            const bool owned = u64(index) < u64(p.rows) && (index & (p.partitions - 1)) == partition;
+            for (u32 owners = __ballot_sync(~0u, owned); owners; owners &= owners - 1) {
+                const int next = __ffs(owners) - 1;
+                const i64 row = __shfl_sync(~0u, index, next);
+                if (!active) continue;
+                const Value update = loaded(source[(start + 32 * part + next) * p.inner]);
                 if (row != held) {
                     if (held >= 0) output[held * p.inner] = total;
                     total = output[row * p.inner];

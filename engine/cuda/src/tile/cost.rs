@@ -2,11 +2,11 @@
 
 use ritornello_ir::kernel::Work;
 use ritornello_ir::tile::{Axes, Exchange, NodeIndex, Op, Strides};
-use ritornello_ir::{DType, Function};
 
 use super::analysis::{Analysis, elements};
 use super::layout::{LANE_BITS, Layout, WARP, each_bit};
 use crate::Limits;
+use crate::codegen::expression::instructions;
 
 /// Latencies in cycles.
 const INSTRUCTION: f64 = 4.0;
@@ -280,20 +280,4 @@ impl Tally {
         self.transfers +=
             instructions * (lanes * width * size).div_ceil(128).max(clashes).max(width.div_ceil(2)) as f64;
     }
-}
-
-/// About how many instructions a function takes. Most multiplications share one with an addition.
-fn instructions(function: Function, dtype: DType) -> f64 {
-    use Function::*;
-    let single = match function {
-        Neg | Abs | Not => 0.2,
-        Add | Sub | Mul => 0.6,
-        Max | Min => 3.0,
-        Exp | Div | Sqrt => 8.0,
-        Sigmoid | Tanh => 12.0,
-        Log | Log1p | Expm1 | Erf | Atan | Sin | Cos | Rem => 25.0,
-        Pow | Uniform => 70.0,
-        _ => 1.0,
-    };
-    single * if dtype.size() > 4 { 3.0 } else { 1.0 }
 }

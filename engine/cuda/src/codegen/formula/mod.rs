@@ -58,6 +58,13 @@ impl Evaluator {
         evaluator
     }
 
+    /// The same with one lane.
+    pub fn of_elements(formula: &Formula, stores: &[(Register, View)], axis: usize) -> Self {
+        let mut evaluator = Self { lanes: 1, ..Self::empty(formula, stores, axis) };
+        evaluator.write(formula, stores, &[], |_| false);
+        evaluator
+    }
+
     fn empty(formula: &Formula, stores: &[(Register, View)], axis: usize) -> Self {
         let views: Vec<&View> = formula.loads().chain(stores.iter().map(|(_, view)| view)).collect();
         let positions = formula.instructions.iter().filter_map(|(_, instruction)| match instruction {

@@ -23,6 +23,17 @@ fn sums_run_along_any_axes() -> Result<()> {
 }
 
 #[test]
+fn costly_terms_are_summed_along_any_axes() -> Result<()> {
+    for shape in [[2, 3, 5], [3, 70, 72], [2, 3, 20_001]] {
+        let problem = Problem::default();
+        let x = problem.random(DType::F32, &shape, 1.0);
+        let sum = |axes: &[usize]| ((x + axes[0] as f64).sin().erf() + axes.len() as f64).sum(axes).unwrap();
+        check(&problem, &[&[0][..], &[1], &[2], &[0, 2], &[0, 1, 2]].map(sum))?;
+    }
+    Ok(())
+}
+
+#[test]
 fn every_reduction_starts_from_its_identity() -> Result<()> {
     for dtype in [DType::F64, DType::BF16, DType::I32, DType::I64, DType::U8, DType::I8, DType::U32] {
         let problem = Problem::default();
@@ -90,7 +101,9 @@ fn gathers_and_scatters_handle_repeated_indices() -> Result<()> {
         (DType::I16, DType::I32),
     ];
     for (dtype, index_type) in types {
-        for [outer, rows, inner, picked] in [[1, 9, 1, 70], [3, 50, 48, 100], [2, 1, 5, 3], [2, 7, 19, 333]] {
+        for [outer, rows, inner, picked] in
+            [[1, 9, 1, 70], [3, 50, 48, 100], [2, 1, 5, 3], [2, 7, 19, 333], [1, 90, 2, 600]]
+        {
             let problem = Problem::default();
             let table = problem.random(dtype, &[outer, rows, inner], 50.0);
             let indices = problem.random(index_type, &[picked], rows as f64 - 0.01).abs();
