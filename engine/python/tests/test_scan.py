@@ -32,6 +32,33 @@ def test_lengths_resets_and_direction(lengths, resets, reverse, device, assert_s
     assert_same(flat(results), flat(expected), [xs, *state, *cell.parameters()])
 
 
+def rotating(x, h, angles):
+    turned = h.clone()
+    turned[:, ::2], turned[:, 1::2] = h[:, ::2] * angles[0] - h[:, 1::2], h[:, 1::2] + h[:, ::2] * angles[1]
+    return (turned + x).tanh()
+
+
+def crossing(x, h, axis):
+    return (torch.linalg.cross(h.view(-1, 2, 3), axis[None, None, :3]).flatten(1) + x).tanh()
+
+
+def interpolating(x, h, table):
+    below = (h.detach() * 2).floor().long()
+    return (torch.lerp(table[below], table[below + 1], h * 2 - below) + x).tanh()
+
+
+@pytest.mark.parametrize("update", [rotating, crossing, interpolating])
+def test_strides_cross_products_and_small_tables_need_no_lookup(update, device, assert_same):
+    xs, h, weights = (torch.rand(shape, device=device, requires_grad=True) for shape in [(5, 3, 6), (3, 6), 5])
+
+    def cell(x, h):
+        h = update(x - 0.5, h, weights)
+        return h, h
+
+    assert_same(flat(scan(cell, xs, h)), flat(python_loop(cell, xs, h)), [xs, h, weights])
+    assert "looks up" not in explain(cell, xs, h)
+
+
 def test_a_loop_that_cannot_fuse_is_stepped_and_says_why(device, assert_same):
     def cell(x, h):
         h = (x + h[h.argmax(0)].mean(0)).tanh()

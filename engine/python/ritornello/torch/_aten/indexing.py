@@ -26,6 +26,8 @@ from .registry import aten, in_range, rule, zeros_like
 _MASKS = torch.bool, torch.uint8
 # Up to this length, one element is picked from an axis by a mask, which fuses where a lookup does not.
 _MOST_MASKED = 256
+# So does a chain of selections, which stands for a table of up to this many numbers.
+_MOST_SELECTED = 16
 
 
 def _flat_places(x: Value, axis: int, index: Value) -> Value:
@@ -146,9 +148,18 @@ def _trues_before(mask: Value) -> Value:
     return running("sum", flat, 0, is_inclusive=False).reshape(mask.shape)
 
 
+def _looked_up(table: Value, axis: int, places: Value) -> Value:
+    if table.rank > 1 or not (isinstance(table.count, int) and 0 < table.count <= _MOST_SELECTED):
+        return table.gather(axis, places)
+    found = full(0, table.dtype, places.shape)
+    for place in range(table.count):
+        found = where(places.eq(place), table.slice(0, place, 1).reshape([]), found)
+    return found
+
+
 @rule(aten.index_select)
 def index_select(out: Tensor, x: Value, dim: int, index: Value) -> Value:
-    return _vector(x).gather(dim, in_range(index, _vector(x).shape[dim])).reshape(out.shape)
+    return _looked_up(_vector(x), dim, in_range(index, _vector(x).shape[dim])).reshape(out.shape)
 
 
 @rule(aten.embedding)
@@ -192,7 +203,7 @@ class _Advanced:
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(out: Tensor, x: Value, indices: Sequence[Value | None]) -> Value:
     lookup = _Advanced(x, indices)
-    return lookup.table.gather(lookup.axis, lookup.places)
+    return _looked_up(lookup.table, lookup.axis, lookup.places)
 
 
 @rule(aten.index_put, aten._unsafe_index_put, aten._index_put_impl)

@@ -250,3 +250,9 @@ def slogdet(outs: Sequence[Tensor], a: Value) -> list[Value]:
     signs = where(diagonal.eq(0), 0, diagonal / diagonal.abs())
     parts = signs.reduce("product", [-1]), diagonal.abs().log().sum(-1)
     return [*(part.reshape(outs[0].shape) for part in parts), *factors]
+
+
+@rule(aten.linalg_cross)
+def cross(out: Tensor, a: Value, b: Value, *, dim: int = -1) -> Value:
+    (ax, ay, az), (bx, by, bz) = a.chunk(3, dim), b.chunk(3, dim)
+    return concat([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], dim)

@@ -6,7 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._ir import Size, Unsupported, Value, concat, full, iota, is_one, pair, where
+from .._ir import (
+    Size,
+    Unsupported,
+    Value,
+    concat,
+    full,
+    iota,
+    is_one,
+    pair,
+    same_shape,
+    where,
+)
 from .registry import aten, rule
 
 
@@ -107,6 +118,10 @@ def replaced(x: Value, part: Value, axis: int, start: Size, step: int = 1) -> Va
     size, length = x.shape[axis], part.shape[axis]
     if step == 1:
         return concat([x.slice(axis, 0, start), part, x.slice(axis, start + length, size - start - length)], axis)
+    if same_shape([length * step], [size]):
+        # As for the even or the odd elements: repeating each of them fuses, where a lookup does not.
+        stretched = part.unsqueeze(x.axis(axis) + 1).broadcast(part.resized(axis, length, step))
+        return where((x.positions(axis) % step).eq(start), stretched.reshape(x.shape), x)
     distance = iota([size]) - start
     places = where((distance % step).eq(0), distance / step, -1)
     is_inside = ((places >= 0) & (places < length)).reshape(x.positions(axis).shape)
