@@ -90,6 +90,12 @@ def own_gradient(x, s):
     return read(q, s), s
 
 
+def with_bonus(x, s):
+    q, k, v, decay, _ = (part.to(s.dtype) for part in x)
+    new = k[..., None] @ v[..., None, :]
+    return (q[..., None, :] @ (decay.flip(-1)[..., None] * new + s)).squeeze(-2), new + decay[..., None] * s
+
+
 def stabilised(x, state):
     (q, k, v, decay, rate), (s, n, m) = x, state
     forget = m - decay[..., 0]
@@ -160,6 +166,7 @@ def worst_error(cell, xs, state, **options):
         flattened,
         two_writes,
         own_gradient,
+        with_bonus,
         diagonal,
     ],
 )
@@ -232,6 +239,15 @@ def test_explain_says_what_prevents_chunks(device):
 
     reason = f"test_chunks.py:{bent.__code__.co_firstlineno + 2} applies a function that is not linear"
     assert_explains(reason, bent, *problem(bent, torch.float32, steps=40, batch=16, device=device))
+
+
+def test_a_second_matrix_of_another_shape_prevents_chunks(device):
+    def twins(x, states):
+        (y, first), (z, second) = gated_attention(x, states[0]), keys_last(x, states[1])
+        return y + z, (first, second)
+
+    xs, state = problem(gated_attention, torch.float32, steps=4, device=device)
+    assert_explains("a second matrix state", twins, xs, (state, state.mT.contiguous()))
 
 
 def test_the_language_model_learns_a_text_and_goes_on_with_it(tmp_path, monkeypatch):

@@ -118,6 +118,12 @@ pub fn three_deltas<'g>(x: Inputs<'g>, mut state: Value<'g>, column: Value<'g>) 
     Ok([read(x.query, state)?, x.decay * state, column])
 }
 
+/// The output sees the new write scaled, so the gradient of that scale sums a matrix that has no state in it.
+pub fn with_bonus<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Result<[Value<'g>; 3]> {
+    let new = x.key * x.value;
+    Ok([read(x.query, x.other_key * new + state)?, x.decay * state + new, column])
+}
+
 /// A mask says which rows are overwritten.
 pub fn overwriting<'g>(x: Inputs<'g>, state: Value<'g>, column: Value<'g>) -> Result<[Value<'g>; 3]> {
     let state = x.decay.lt(0.92).select(x.key * x.value, state);

@@ -50,6 +50,12 @@ impl<'g> Reads<'g> {
             value.inputs().into_iter().map(|input| matrices.of(input)).collect::<Result<Vec<_>>>()?;
         match (&value.node().op, &inputs[..]) {
             (Op::Reduce(Reduction::Sum), [Some(matrix)]) => self.sum(value, matrix),
+            // Outer products need not be made either where they meet no state, as in the gradient of RWKV's bonus.
+            (Op::Reduce(Reduction::Sum), [None]) if value.input(0).count() == self.frame.count() => {
+                let frame = self.frame.clone();
+                let matrix = matrices.terms(value.input(0), &frame).map(|terms| Matrix { terms, frame });
+                Ok(matrix.and_then(|matrix| self.sum(value, &matrix)).unwrap_or(value))
+            }
             (Op::Reduce(_), [Some(_)]) => {
                 Err(Refusal::of(value, "reduces the matrix state by more than a sum"))
             }

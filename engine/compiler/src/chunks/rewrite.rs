@@ -89,6 +89,12 @@ impl<'g> Rewrite<'_, 'g> {
                     (matrices.terms(nodes[&next], frame)?, views::strided(inputs[state], frame));
                 let recurrence = Recurrence::new(nodes[&next], bases.len(), &terms, frame)?;
                 bases.push(State::Waiting(first.expect("the frame only moves axes"), recurrence));
+            } else if 2 * inputs[state].count() >= frame.count() && !chunker.chunking.is_forced {
+                // It would be kept for every step, as if it were a vector.
+                return Err(Refusal::of(
+                    nodes[&next].base(),
+                    "makes a second matrix state, of another shape",
+                ));
             } else {
                 vectors.carry(arguments[state], inputs[state], matrices.vector(nodes[&next])?);
             }

@@ -1,10 +1,12 @@
 use ritornello_compiler::steps::Masks;
+use ritornello_compiler::{Policy, schedule_by};
 use ritornello_core::Result;
 use ritornello_ir::DType;
+use ritornello_ir::kernel::Features;
 use ritornello_problems::matrix_cells::{self as cells, Cell, Extent, SMALL, Storage};
 
 use super::Case;
-use crate::InstructionSet;
+use crate::{CHUNKING, InstructionSet};
 
 const BOTH_MASKS: Masks = Masks { live: true, reset: true };
 
@@ -55,4 +57,16 @@ fn a_state_may_be_stored_in_any_way() -> Result<()> {
 fn other_states_and_right_reads_run_around_the_matrix() -> Result<()> {
     check(cells::normalised, Extent { keys: 6, steps: 9, ..SMALL })?;
     check(cells::slots, Extent { keys: 4, ..SMALL })
+}
+
+#[test]
+fn no_matrix_is_made_for_every_step() -> Result<()> {
+    let (case, extent) = (Case::default(), Extent { keys: 6, values: 5, steps: 9, ..SMALL });
+    let outputs = cells::results(&case, cells::with_bonus, extent, true)?;
+    let features = Features { chunking: Some(CHUNKING), ..Features::default() };
+    let program = schedule_by(Policy { features, ..Policy::default() }, &case.graph, &outputs)?;
+    let floats = program.kernels.iter().flat_map(|x| x.work.views()).filter(|x| x.dtype == DType::F32);
+    let largest = floats.map(|view| view.layout.count()).max();
+    assert_eq!(largest, Some(extent.steps * extent.batch * extent.keys));
+    check(cells::with_bonus, extent)
 }
