@@ -9,7 +9,7 @@ import ritornello
 import torch
 import torch.nn.functional as F
 from cells import WIDTH
-from loops import inputs, plain_loop
+from loops import flat, inputs, plain_loop, python_loop
 from ritornello.torch import GRU, explain, scan
 from torch import nn
 from torch.testing import assert_close
@@ -110,6 +110,17 @@ def weighing(x, s):
 def test_a_cell_with_a_matrix_for_each_row(cell, device, assert_as_loop):
     xs, _ = inputs(device, dtype=torch.float64)
     assert_as_loop(cell, xs, torch.randn(3, WIDTH, WIDTH, dtype=xs.dtype, device=device, requires_grad=True))
+
+
+def test_one_matrix_may_multiply_a_wide_one_of_each_row(device, assert_same):
+    shapes = (3, 2, 17, 20), (2, 17, 20), (17, 17)
+    xs, h, mixer = (torch.randn(shape, device=device, requires_grad=True) for shape in shapes)
+
+    def cell(x, h):
+        h = (mixer @ h / 8 + x).tanh()
+        return h, h
+
+    assert_same(flat(scan(cell, xs, h)), flat(python_loop(cell, xs, h)), [xs, h, mixer])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// A block multiplies ROWS rows by COLUMNS columns of weights. Its warps share the depth, and their sums are added in order.
+// A block multiplies ROWS rows by COLUMNS columns of weights, in one group. Its warps share the depth, and their sums are added in order.
 //
 // The weights are a tensor core's first operand, so that rows come in eights. A thread takes 16 bytes along the depth
 // of both, which is not the order of `mma`, but a sum needs no order.
@@ -6,21 +6,21 @@
 typedef Type::Stored Stored;
 constexpr int PER_PACKET = 16 / sizeof(Stored), K_TILE = 4 * PER_PACKET, STRIDE = COLUMNS + 4;
 
-// Vectors along the depth. They are APART elements from each other, and their own elements are STEP apart.
-template <i64 APART, i64 STEP> struct Vectors {
+// Vectors along the depth. They are APART elements from each other, and their own elements are STEP apart. So are groups, by GROUP.
+template <i64 APART, i64 STEP, i64 GROUP> struct Vectors {
     const Stored* base;
     i64 count;
 
     // The thread's part of every eighth vector from `first` on, in its warp's next K tiles. What does not exist is zero.
     template <int COUNT> INLINE void load(uint4 (&packets)[K_TILES][COUNT], int first, int k_tile) const {
-        constexpr bool CAN_PACK = STEP == 1 && (APART | DEPTH) % PER_PACKET == 0;
+        constexpr bool CAN_PACK = STEP == 1 && (APART | DEPTH | GROUP) % PER_PACKET == 0;
         if (CAN_PACK && u64(base) % 16 == 0) load_as<true>(packets, first, k_tile);
         else load_as<false>(packets, first, k_tile);
     }
 
     template <bool PACKED, int COUNT> INLINE void load_as(uint4 (&packets)[K_TILES][COUNT], int first, int k_tile) const {
         const int vector = first + threadIdx.x % 32 / 4, k = k_tile * K_TILE + threadIdx.x % 4 * PER_PACKET;
-        const Stored* own = base + vector * APART + k * STEP;
+        const Stored* own = base + blockIdx.z * GROUP + vector * APART + k * STEP;
         EACH(s, K_TILES) EACH(i, COUNT) {
             const int left = vector + 8 * i < int(count) ? DEPTH - k - s * WARPS * K_TILE : 0;
             const Stored* start = own + (8 * i * APART + s * WARPS * K_TILE * STEP);
@@ -33,8 +33,8 @@ template <i64 APART, i64 STEP> struct Vectors {
 };
 
 struct Parameters {
-    Vectors<WEIGHTS_APART, WEIGHTS_STEP> weights;
-    Vectors<ROWS_APART, ROWS_STEP> rows;
+    Vectors<WEIGHTS_APART, WEIGHTS_STEP, WEIGHTS_GROUP> weights;
+    Vectors<ROWS_APART, ROWS_STEP, ROWS_GROUP> rows;
     const Output::Stored* bias;
     Output::Stored* output;
     i64 output_stride;
@@ -64,9 +64,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) thin(const __grid_const
     uint4 w[K_TILES][COLUMNS / 8], x[K_TILES][ROWS / 8];
     float sums[COLUMNS / 16][ROWS / 8][4] = {};
 
-    // No kernel of the loop writes the weights, so they are on their way while the one before this still runs.
-    p.weights.load(w, column, warp);
+    // Weights that no kernel of the loop writes are on their way while the one before this still runs.
+    if (IS_CONSTANT) p.weights.load(w, column, warp);
     await_earlier_kernels();
+    if (!IS_CONSTANT) p.weights.load(w, column, warp);
 #pragma unroll 1
     for (int k_tile = 0;;) {
         p.rows.load(x, row, k_tile + warp);
@@ -88,6 +89,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) thin(const __grid_const
         float total = parts[0][m][n];
         EACH(other, WARPS - 1) total += parts[other + 1][m][n];
         if (p.bias) total += Output::widen(p.bias[column + n]);
-        p.output[(row + m) * p.output_stride + column + n] = Output::round(total);
+        p.output[(blockIdx.z * p.rows.count + row + m) * p.output_stride + column + n] = Output::round(total);
     }
 }

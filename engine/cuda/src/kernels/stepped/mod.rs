@@ -33,8 +33,8 @@ impl Stepped {
         let Loop { steps, windows, before, step, after, .. } = looped;
         let prepare = |work: &Work| match work {
             Work::MatMul(product)
-                if windows[product.rhs.buffer].is_constant
-                    && let Some(patch) = Patch::best(product, cuda.limits()) =>
+                if let Some(patch) =
+                    Patch::best(product, windows[product.rhs.buffer].is_constant, cuda.limits()) =>
             {
                 Ok(Box::new(Thin::new(cuda, product, patch)?) as Box<dyn Prepared>)
             }

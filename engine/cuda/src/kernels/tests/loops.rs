@@ -124,3 +124,33 @@ fn a_thin_product_takes_any_sizes_and_either_layout() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn small_matrices_are_multiplied_in_groups_whichever_side_is_constant() -> Result<()> {
+    let step = "step 1
+        %x: f32[B,N,K] = input slice
+        %h: f32[B,N,K] = input state
+        %w: f32[N,N] = input constant
+        %mixed: f32[B,N,K] = matmul %w %h
+        %turned: f32[B,K,N] = permute %x 0 2 1
+        %y: f32[B,N,N] = matmul %mixed %turned
+        %back: f32[B,N,K] = matmul %y %h
+        %next: f32[B,N,K] = add %back %x
+        outputs %y
+        next %next";
+    for ([batch, nodes, width], dtype) in
+        [([5, 50, 66], DType::F32), ([3, 13, 37], DType::F16), ([2, 64, 128], DType::F32)]
+    {
+        let text = step.replace('K', &width.to_string()).replace('N', &nodes.to_string());
+        let looped = Loop::new(Arc::new(text::parse_as(&text, batch, dtype)?), 3, batch, false);
+        let (problem, scale) = (Problem::default(), (width as f64).sqrt().recip());
+        let inputs: Vec<_> =
+            looped.input_types()?.iter().map(|ty| problem.random(dtype, &ty.shape, scale)).collect();
+        let outputs =
+            Loop { reason: "a test".into(), ..looped }.run(&problem.graph, &inputs)?.loop_results()?;
+        let sources = sources(&problem, &outputs, &Limits::h100())?;
+        assert_eq!(sources.iter().filter(|source| source.contains(" thin(")).count(), 3);
+        check(&problem, &outputs)?;
+    }
+    Ok(())
+}

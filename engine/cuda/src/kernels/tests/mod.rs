@@ -38,7 +38,8 @@ fn sources<'g>(problem: &'g Problem, outputs: &[Value<'g>], limits: &Limits) -> 
             Work::Loop(looped) => {
                 for work in &looped.step {
                     let Work::MatMul(product) = work else { continue };
-                    thin.extend(Patch::best(product, limits).map(|patch| patch.source(product, false)));
+                    let patch = Patch::best(product, looped.windows[product.rhs.buffer].is_constant, limits);
+                    thin.extend(patch.map(|patch| patch.source(product, false)));
                 }
                 waiting.extend([&looped.before[..], &looped.step, &looped.after].concat());
             }

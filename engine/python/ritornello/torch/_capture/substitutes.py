@@ -9,8 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._cells import CELLS
+from .._ir.sizes import plain
 from .._private import decomposition_table, grid_sampler_2d
 from .errors import refusal
+
+_LEAST_SIDE = 16
 
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
@@ -87,6 +90,16 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     return products if bias is None else products + bias
 
 
+def matmul(input: Tensor, other: Tensor, **options: Any) -> Tensor:
+    """For the gradient of one matrix times many, PyTorch transposes them all into one. That pays only if they are narrow."""
+    if input.dim() == 2 and other.dim() > 2:
+        rows, depth, columns = sizes = [plain(size) for size in (*input.shape, other.shape[-1])]
+        is_wide = all(isinstance(size, int) and size >= _LEAST_SIDE for size in sizes)
+        if is_wide and rows * depth <= (rows + depth) * columns:
+            input = input.expand(*other.shape[:-2], rows, depth)
+    return torch.matmul(input, other, **options)
+
+
 def vector_norm(x: Tensor, ord: float = 2, dim: list[int] | None = None, *others: Any, **options: Any) -> Any:
     """In PyTorch 2.11, the decomposition keeps an axis of size 1 if it is counted from the end."""
     axes = dim and [axis + x.dim() if -x.dim() <= axis < 0 else axis for axis in dim]
@@ -95,5 +108,5 @@ def vector_norm(x: Tensor, ord: float = 2, dim: list[int] | None = None, *others
 
 # These stand for ATen operations, and the others for functions by their names.
 DECOMPOSITIONS = {torch.ops.aten.linalg_vector_norm.default: vector_norm}
-_FUNCTIONS = cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss, cumprod, lstm, bilinear
+_FUNCTIONS = cdist, pdist, grid_sample, embedding_bag, gaussian_nll_loss, cumprod, lstm, bilinear, matmul
 SUBSTITUTES: dict[str, Callable[..., Any]] = CELLS | {function.__name__: function for function in _FUNCTIONS}
